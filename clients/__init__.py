@@ -1,0 +1,1 @@
+"""The client side: batches, local training and the upload."""

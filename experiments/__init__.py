@@ -1,0 +1,1 @@
+"""Launching runs, audits, studies and benchmarks, and their reports."""

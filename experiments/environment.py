@@ -1,0 +1,44 @@
+"""The environment in which Flower's processes run."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from flrsp.files import cache_folder
+
+NO_OUTSIDE_CONTACT = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback interface
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+# glibc gives large blocks back to the kernel, and faulting them in again is most of a round.
+REUSE_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "8000000000",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """Flower's and Ray's state in `home`, their outside contacts off, the user's caches kept."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes cloud metadata services
+    user_caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "OMP_NUM_THREADS")}
+    return (
+        inherited
+        | NO_OUTSIDE_CONTACT
+        | {
+            "HOME": str(home),
+            "FLWR_HOME": str(home / "flwr"),
+            "RAY_TMPDIR": str(home),
+            "XDG_CACHE_HOME": str(user_caches),
+            "FLRSP_CACHE": str(cache_folder()),
+            "HF_HUB_OFFLINE": "1",  # the launcher has downloaded all that was asked for
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            "no_proxy": "127.0.0.1,localhost",
+            "PYTHONUNBUFFERED": "1",
+        }
+    )

@@ -1,0 +1,103 @@
+"""The server's side of a run: rounds, evaluation, checkpoints and the final files."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging import INFO
+
+from filelock import FileLock, Timeout
+from flwr.app import ConfigRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from safetensors.torch import save
+
+from experiments.preparation import Prepared
+from experiments.reports.run import write_run_report
+from flrsp.data.store import ImageStore
+from flrsp.errors import BadInputError, FlrspError
+from flrsp.files import replacing
+from flrsp.network import Network
+from flrsp.run_folder import Row, RunFolder
+from strategies.checkpoint import Checkpoint
+from strategies.exchange import exchange
+from strategies.roster import Roster
+from strategies.strategy import FlrspStrategy, from_record, to_record
+
+
+class Federation:
+    """Drives the strategy from the last checkpoint on; `Strategy.start` always counts from 1."""
+
+    def __init__(self, grid: Grid, run: RunFolder, prepared: Prepared):
+        self.grid, self.run = grid, run
+        self.network = Network.planned(prepared.plan, prepared.model)
+        # Naming the device makes a client without the server's GPU fail, not crawl in silence.
+        self.settings = prepared.plan.settings.but({"device": self.network.device.type})
+        self.plan = prepared.plan.model_copy(update={"settings": self.settings})
+        self.store = ImageStore(prepared.dataset, self.network.device)
+        self.strategy = FlrspStrategy(self.plan, prepared.layout, Roster(self.plan))
+        self.checkpoint = Checkpoint(run.checkpoint)
+        self.finished, self.weights = 0, self.network.weights.cpu().numpy().copy()
+
+    def train(self) -> None:
+        with exclusive(self.run):
+            if self.run.checkpoint.exists():
+                self.finished, self.weights = self.checkpoint.load()
+            self.run.rewind_metrics(self.finished)
+            self.strategy.roster.available(self.grid)  # start-up is no part of round 1's time
+            while self.finished < self.settings.rounds:
+                self._round(self.finished + 1)
+            self.checkpoint.save(self.finished, self.weights)
+            self._save_model()
+            write_run_report(self.run)
+        log(INFO, "Report: %s", self.run.report)
+
+    def _round(self, server_round: int) -> None:
+        started = time.perf_counter()
+        arrays = to_record(self.weights)
+        messages = self.strategy.configure_train(server_round, arrays, ConfigRecord(), self.grid)
+        replies = exchange(self.grid, messages, self.settings.round_timeout)
+        try:
+            arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+        except FlrspError:
+            self.checkpoint.save(self.finished, self.weights)
+            raise
+        row: Row = {"round": server_round, "seconds": time.perf_counter() - started, **metrics}
+        self.finished, self.weights = server_round, from_record(arrays)
+        if self.strategy.left_out:
+            row["left_out"] = self.strategy.left_out
+        if self.settings.evaluates(server_round):
+            row |= self._evaluate()
+        self.run.append_metrics(row)  # before the checkpoint: a resume drops lines, never adds
+        self.checkpoint.save_if_due(self.finished, self.weights)
+        log(INFO, "%s", json.dumps(row))
+
+    def _evaluate(self) -> Row:
+        self.network.load(self.weights)
+        scores = self.network.evaluate(self.store.test_batches(self.plan.model.image_size))
+        return {name: score for name, score in scores.items() if math.isfinite(score)}
+
+    def _save_model(self) -> None:
+        self.network.load(self.weights)
+        state = self.network.model.state_dict()
+        tensors = {name: tensor.cpu().clone() for name, tensor in state.items()}
+        about = {
+            "model": self.plan.model.model_dump_json(),
+            "classes": json.dumps(self.plan.classes),
+        }
+        with replacing(self.run.model) as scratch:
+            scratch.write_bytes(save(tensors, {"version": "1", **about}))
+
+
+@contextmanager
+def exclusive(run: RunFolder) -> Iterator[None]:
+    """Hold the run against a second writer, and clear what a killed one left half written."""
+    try:
+        lock = FileLock(run.path / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInputError(f"{run.path} is still running in another process.") from None
+    with lock:
+        for scratch in run.path.glob(".*.safetensors.*"):
+            scratch.unlink()
+        yield

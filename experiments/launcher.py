@@ -1,0 +1,47 @@
+"""Simulating a run through the real `flwr run`."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from experiments.bundle import stage_app
+from experiments.environment import REUSE_MEMORY
+from experiments.preparation import Prepared
+from experiments.resources import federation_config
+from experiments.superlink import SuperLink, private_superlink
+from flrsp.errors import FlrspError
+from flrsp.run_folder import Row, RunFolder
+
+OnRound = Callable[[Row], None]
+
+
+def simulate(run: RunFolder, prepared: Prepared, on_round: OnRound = lambda row: None) -> None:
+    """Train a prepared run to its end, from its checkpoint if it has one."""
+    federation = federation_config(prepared.plan.settings, prepared.layout.size)
+    with private_superlink(REUSE_MEMORY) as link:
+        try:
+            config = {"out": str(run.path), "resume": True}
+            run_id = link.submit(stage_app(link.home / "flrsp"), config, federation)
+            follow(link, run_id, run, on_round)
+        finally:
+            with suppress(OSError), run.log.open("ab") as log:  # a full disk is reported already
+                log.write(link.log.read_bytes())
+
+
+def follow(link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound) -> None:
+    """Pass on each round's metrics until the run has finished, or raise why it has not."""
+    offset, file_id, ended = 0, None, False
+    with link.following(run_id) as follower:
+        while not ended:
+            time.sleep(0.1)
+            ended = run.report.exists() or follower.poll() is not None
+            if file_id != (file_id := run.metrics_file.stat().st_ino):
+                offset = 0  # a resume has replaced the file
+            rows, offset = run.metrics(offset)
+            for row in rows:
+                on_round(row)
+    if not run.report.exists():
+        raise FlrspError(
+            f"{link.failure(run_id)}\nFlower's log is {run.log}. "
+            f"To continue: flrsp resume {run.path}"
+        )

@@ -1,0 +1,103 @@
+"""Everything that can be checked and settled before a federation starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from flrsp import models
+from flrsp.data.dataset import Dataset, load
+from flrsp.data.partition import partition
+from flrsp.errors import BadInputError
+from flrsp.layout import Layout
+from flrsp.model_names import require_known_model
+from flrsp.plan import ModelSpec, Plan
+from flrsp.run_folder import RunFolder
+from flrsp.schedule import default_lr
+from flrsp.settings import Settings
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    dataset: Dataset
+    model: nn.Module
+    layout: Layout
+
+    def facts(self) -> dict[str, Any]:
+        """What the run folder records beside the settings."""
+        dataset = self.dataset
+        return {
+            "classes": list(self.plan.classes),
+            "model": self.plan.model.model_dump(mode="json"),
+            "shared_values": self.layout.shared_size,
+            "data_digest": dataset.digest,
+            "client_images": [len(own) for own in partition(dataset, self.plan.settings)],
+            "test_images": len(dataset.test),
+            "held_out": dataset.held_out,
+        }
+
+
+def prepare(settings: Settings, run: RunFolder, resuming: bool = False) -> Prepared:
+    """Decode the data, build the model and fill in the settings that were left unset."""
+    require_known_model(settings.model)
+    models.pick_device(settings.device)
+    usual, fixed = models.usual_size(settings.model)
+    dataset = load(settings, settings.image_size or usual)
+    if len(dataset.classes) < 2 or not len(dataset.train) or not len(dataset.test):
+        raise BadInputError(
+            f"dataset={settings.dataset} needs two classes or more, with images to train on and "
+            f"to test on. It has {len(dataset.labels)} images of {', '.join(dataset.classes)}."
+        )
+    image_size = settings.image_size or (usual if fixed else dataset.side)
+    spec = models.describe(settings.model, len(dataset.classes), image_size)
+    model = initial_model(settings, spec, resuming)
+    lr = settings.lr or default_lr(settings, transformer=not models.batchnorms(model))
+    settings = settings.but({"image-size": image_size, "lr": lr})
+    plan = Plan(settings=settings, model=spec, classes=dataset.classes, folder=str(run.path))
+    return Prepared(plan, dataset, model, Layout.of(model, settings.frozen, settings.batchnorm))
+
+
+def initial_model(settings: Settings, spec: ModelSpec, resuming: bool = False) -> nn.Module:
+    """The model before round 1. A checkpoint replaces its weights, so resuming loads none."""
+    torch.manual_seed(settings.seed)
+    model = models.build(spec, settings.pretrained and not resuming)
+    if settings.initial_weights and not resuming:
+        try:
+            model.load_state_dict(load_file(settings.initial_weights))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise BadInputError(
+                f"initial-weights={settings.initial_weights} does not load into {spec.name} "
+                f"with {spec.classes} classes: {str(error)[:300]}"
+            ) from error
+    try:
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, 3, spec.image_size, spec.image_size))
+    except (RuntimeError, AssertionError) as error:
+        raise BadInputError(
+            f"image-size={spec.image_size} does not suit {spec.name}, whose usual size is "
+            f"{models.usual_size(spec.name)[0]}: {error}"
+        ) from error
+    return model
+
+
+def start_run(settings: Settings, run: RunFolder) -> Prepared:
+    run.require_unused()
+    prepared = prepare(settings, run)
+    run.create(prepared.plan.settings, prepared.facts())
+    return prepared
+
+
+def reopen_run(run: RunFolder) -> Prepared:
+    """Prepare a stored run again, and refuse it if its data or its model has changed."""
+    prepared = prepare(run.settings(), run, resuming=run.checkpoint.exists())
+    stored = run.facts()
+    if changed := [key for key, value in prepared.facts().items() if stored.get(key) != value]:
+        raise BadInputError(
+            f"{run.path} cannot be resumed: its data or settings have changed since it started "
+            f"({', '.join(changed)})."
+        )
+    return prepared

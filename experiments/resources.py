@@ -1,0 +1,31 @@
+"""Sizing simulated clients to the machine."""
+
+import math
+
+import psutil
+import torch
+
+from flrsp.models import pick_device
+from flrsp.settings import Settings
+
+WORKERS_PER_GPU = 5
+
+
+def federation_config(settings: Settings, model_values: int) -> str:
+    """The value of `flwr run --federation-config`. Flower's default is 2 nodes and no GPU."""
+    cores = torch.get_num_threads()
+    gpus = torch.cuda.device_count() if pick_device(settings.device).type == "cuda" else 0
+    # A worker holds PyTorch, about eight copies of the model, and one batch's activations.
+    pixels = settings.batch_size * (settings.image_size or 0) ** 2
+    worker_bytes = 1e9 + 32 * model_values + 1500 * pixels
+    most = min(cores, max(1, int(psutil.virtual_memory().total * 0.7 / worker_bytes)))
+    if gpus:
+        card = torch.cuda.get_device_properties(0).total_memory
+        most = min(most, gpus * max(1, min(WORKERS_PER_GPU, int(card * 0.8 / worker_bytes))))
+    workers = min(settings.clients, settings.workers or most)
+    threads = max(1, cores // workers)
+    gpu_share = math.floor(1000 / math.ceil(workers / gpus)) / 1000 if gpus else 0.0
+    return (
+        f"num-supernodes={settings.clients} init-args-num-cpus={workers * threads} "
+        f"client-resources-num-cpus={threads} client-resources-num-gpus={gpu_share}"
+    )

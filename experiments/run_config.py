@@ -1,0 +1,33 @@
+"""Opening the run that a Flower run config describes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from experiments.preparation import Prepared, reopen_run, start_run
+from flrsp.errors import BadInputError
+from flrsp.run_folder import RunFolder
+from flrsp.settings import Settings
+from flrsp.settings_files import anchored
+
+
+def open_run(config: Mapping[str, Any], run_id: int, nodes: int) -> tuple[RunFolder, Prepared]:
+    """Start the run, or reopen it if `resume` is set. `nodes` is the federation's size."""
+    values = {key: value for key, value in config.items() if value != ""}
+    out = str(values.pop("out", f"~/flrsp-runs/{run_id}"))
+    resume = values.pop("resume", False)
+    run = RunFolder(Path(out).expanduser())
+    # A SuperLink keeps the directory it was started in, so a relative path could be anywhere.
+    here, there = anchored(values, Path.cwd()), anchored(values, Path("/"))
+    relative = [key for key in values if here[key] != there[key]]
+    if relative := relative + ["out"] * (not run.path.is_absolute()):
+        raise BadInputError(f"{relative[0]} must be an absolute path under `flwr run`.")
+    if resume and values:
+        raise BadInputError(f"A resumed run keeps its settings. Leave out {', '.join(values)}.")
+    settings = run.settings() if resume else Settings.parse({"clients": nodes} | here)
+    if settings.clients != nodes:
+        raise BadInputError(
+            f"clients={settings.clients}, but Flower simulates {nodes} nodes. "
+            f'Add --federation-config "num-supernodes={settings.clients}".'
+        )
+    return run, reopen_run(run) if resume else start_run(settings, run)

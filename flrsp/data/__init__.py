@@ -1,0 +1,1 @@
+"""Datasets: listed by a source, decoded once into a cache, then split and partitioned."""

@@ -1,0 +1,88 @@
+"""Opening the dataset that the settings name, as a training and a test set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flrsp.data.cache import Decoded, decoded
+from flrsp.data.folders import image_folder, visible_files
+from flrsp.data.photos import photos
+from flrsp.errors import BadInputError
+from flrsp.seeds import stream
+from flrsp.settings import Settings
+
+EMBEDDED = {"photos": photos}
+HUB_ALIASES = {"cifar10": "uoft-cs/cifar10"}
+HELD_OUT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`train` and `test` index into `images` and `labels`."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    classes: tuple[str, ...]
+    train: np.ndarray
+    test: np.ndarray
+    held_out: bool
+    """Whether the test set was split off because the source has none."""
+    digest: str
+
+    @property
+    def side(self) -> int:
+        return int(self.images.shape[-1])
+
+
+def load(settings: Settings, largest_side: int) -> Dataset:
+    data = _decoded(settings.dataset, largest_side)
+    held_out = not data.is_test.any()
+    is_test = _hold_out(data.labels, settings.seed) if held_out else data.is_test
+    train = _subset(np.flatnonzero(~is_test), settings.max_train, settings.seed)
+    test = _subset(np.flatnonzero(is_test), settings.max_test, settings.seed)
+    return Dataset(data.images, data.labels, data.classes, train, test, held_out, data.digest)
+
+
+def _decoded(name: str, largest_side: int) -> Decoded:
+    if name in EMBEDDED:
+        source = EMBEDDED[name]()
+    elif not Path(name).is_absolute():
+        from flrsp.data.tables import hub_dataset  # pyarrow is slow to import
+
+        hub_id = HUB_ALIASES.get(name, name)
+        return decoded(hub_id, lambda: hub_dataset(hub_id), largest_side)
+    elif not Path(name).is_dir():
+        raise BadInputError(
+            f"dataset: there is no folder {name}. Give photos, cifar10, a hub id such as "
+            "owner/name, or a folder."
+        )
+    else:
+        files = visible_files(Path(name))
+        if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
+            from flrsp.data.tables import parquet_folder
+
+            source = parquet_folder(Path(name), tables)
+        else:
+            source = image_folder(Path(name), files)
+    return decoded(source.fingerprint, lambda: source, largest_side)
+
+
+def _hold_out(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Mark a seeded share of each class, always leaving it an image to train on."""
+    is_test = np.zeros(len(labels), bool)
+    generator = stream(seed, "held out")
+    for members in by_class(labels):
+        count = min(max(1, round(HELD_OUT_SHARE * len(members))), len(members) - 1)
+        is_test[generator.choice(members, count, replace=False)] = True
+    return is_test
+
+
+def by_class(labels: np.ndarray) -> list[np.ndarray]:
+    """For each class that occurs, the positions of its labels."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _subset(indices: np.ndarray, most: int | None, seed: int) -> np.ndarray:
+    return np.sort(stream(seed, "subset").permutation(indices)[:most])

@@ -1,0 +1,31 @@
+"""A dataset's pixels as uint8 on the device."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flrsp.data.dataset import Dataset
+from flrsp.network import as_tensor
+
+GPU_BYTES = 1 << 30
+"""A larger dataset stays mapped from disk and goes to the GPU batch by batch."""
+
+
+class ImageStore:
+    def __init__(self, dataset: Dataset, device: torch.device):
+        self.dataset, self.device = dataset, device
+        home = device if dataset.images.nbytes <= GPU_BYTES else torch.device("cpu")
+        self._images = as_tensor(dataset.images).to(home)
+        self._labels = as_tensor(dataset.labels).to(home)
+
+    def take(self, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Images and labels on the device."""
+        rows = torch.from_numpy(indices).to(self._images.device, non_blocking=True)
+        return self._images[rows].to(self.device), self._labels[rows].to(self.device)
+
+    def test_batches(self, image_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        size = max(8, (1 << (23 if self.device.type == "cuda" else 18)) // image_size**2)
+        for start in range(0, len(self.dataset.test), size):
+            yield self.take(self.dataset.test[start : start + size])

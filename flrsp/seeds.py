@@ -1,0 +1,15 @@
+"""Random streams that depend on what they are for, never on the order of events."""
+
+import hashlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, *keys: int | str) -> np.random.Generator:
+    """The generator for one purpose, such as one client's mask in one round."""
+    digest = hashlib.sha256(repr((seed, purpose, *keys)).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest))
+
+
+def torch_seed(generator: np.random.Generator) -> int:
+    return int(generator.integers(2**63))

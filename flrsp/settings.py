@@ -1,0 +1,86 @@
+"""Every setting of a run: its type, its range, its meaning and its default."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from flrsp.keyed import Count, Keyed, Names, Positive, Real, Share, Whole
+
+
+class Settings(Keyed):
+    dataset: str = "photos"
+    """`photos` (embedded), `cifar10`, a hub id, or a folder of images or parquet files."""
+    max_train: Count | None = None
+    """Train on a seeded subset of this many images. Unset: all."""
+    max_test: Count | None = None
+    """Evaluate on a seeded subset of this many images. Unset: all."""
+    dirichlet_alpha: Positive | None = None
+    """Spread each class over the clients by a Dirichlet draw; smaller is more skewed.
+    Unset: IID."""
+
+    model: str = "resnet18"
+    """Any timm classifier, with or without a weights tag."""
+    pretrained: bool = False
+    """Start from timm's pretrained weights, with a new head."""
+    initial_weights: str | None = None
+    """Start from this safetensors file, such as an earlier run's model."""
+    image_size: Annotated[Count, Field(le=1024)] | None = None
+    """The model's input size. Unset: its fixed size if it has one, else the images' own size,
+    up to the model's usual one."""
+    frozen: Names = ()
+    """Tensors that are never trained or shared: names, modules or `*` patterns. A leading `!`
+    exempts, so `*,!head` trains only the head."""
+    batchnorm: Literal["train", "frozen"] = "train"
+    """`frozen` normalises with the stored statistics and neither updates nor shares them."""
+
+    algorithm: Literal["fedavg", "fedsgd"] = "fedavg"
+    """A round is local epochs (`fedavg`) or one batch's gradient (`fedsgd`)."""
+    clients: Annotated[Count, Field(le=1000)] = 5
+    """Number of clients."""
+    rounds: Annotated[Count, Field(le=1_000_000)] = 10
+    """Number of rounds."""
+    mask_rate: Share = 0.5
+    """R, the chance that a coordinate is withheld: from 0 up to but not including 1, so 0.5
+    is half."""
+    weighting: Literal["examples", "uniform"] = "examples"
+    """Weight clients by their example count, or equally as the paper does."""
+
+    local_epochs: Count = 1
+    """Passes over a client's images in a FedAvg round."""
+    batch_size: Count = 32
+    """Images in a step."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """The local optimiser of FedAvg, new in each round. FedSGD is plain SGD on the server."""
+    lr: Positive | None = None
+    """The peak learning rate, a number such as 0.001. Unset: chosen for the model and the
+    optimiser."""
+    momentum: Share = 0.9
+    """Momentum of the local `sgd` optimiser."""
+    weight_decay: Annotated[Real, Field(ge=0)] = 0.0
+    """Weight decay of the local optimiser, on matrices and kernels."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """How the learning rate falls over the whole run."""
+    warmup: Share = 0.0
+    """Share of the run over which the learning rate rises from zero."""
+    augment: Literal["crop-flip", "flip", "none"] = "crop-flip"
+    """Random shifts of up to an eighth of the side, and mirroring."""
+
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    """Seeds the model, the partitions, the batches and the masks."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train. `auto` takes a GPU if there is one."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Arithmetic of local training. `auto` is mixed bfloat16 for FedAvg on a GPU that has it,
+    else float32. Weights and uploads are always float32."""
+    workers: Count | None = None
+    """Simulated clients that train at once. Unset: sized to the CPUs and GPUs."""
+    eval_every: Count | None = None
+    """Rounds between evaluations; the last round always has one. Unset: about 20 in a run."""
+    quorum: Count | None = None
+    """Fewest valid updates with which a round counts. Unset: half of the clients asked."""
+    round_timeout: Positive | None = None
+    """Seconds to wait for a round's replies. Unset: no limit."""
+
+    def evaluates(self, server_round: int) -> bool:
+        every = self.eval_every or max(1, self.rounds // 20)
+        return server_round % every == 0 or server_round == self.rounds

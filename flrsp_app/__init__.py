@@ -1,0 +1,1 @@
+"""Entry points, wiring only: the ServerApp, the ClientApp and the command line."""

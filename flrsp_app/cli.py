@@ -1,0 +1,98 @@
+"""The `flrsp` command. Heavy imports wait until the input has been accepted."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flrsp.errors import FlrspError
+from flrsp.model_names import require_known_model
+from flrsp.run_folder import RunFolder
+from flrsp.settings import Settings
+from flrsp.settings_files import read_words
+from flrsp_app.console import console, errors, round_progress
+
+if TYPE_CHECKING:
+    from experiments.preparation import Prepared
+
+app = typer.Typer(
+    help="Federated learning that can show what it leaks.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[FILE.toml] [KEY=VALUE ...]", help="See `flrsp settings`."),
+]
+Out = Annotated[Path, typer.Option(help="A new folder for the results.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+
+
+def _settings(words: list[str] | None) -> Settings:
+    settings = Settings.parse(read_words(words or []))
+    require_known_model(settings.model)
+    return settings
+
+
+@app.command()
+def run(out: Out, words: Words = None) -> None:
+    """Simulate a federation through `flwr run`."""
+    settings, folder = _settings(words), RunFolder(out.expanduser().resolve())
+    folder.require_unused()
+    with console.status("Preparing the data and the model"):
+        from experiments.preparation import start_run
+
+        prepared = start_run(settings, folder)
+    _train(folder, prepared)
+
+
+@app.command()
+def resume(run: Run) -> None:
+    """Continue a stopped run from its checkpoint."""
+    folder = RunFolder(run.expanduser().resolve())
+    folder.settings()
+    if folder.report.exists():
+        console.print(f"This run has finished. Report: {folder.report}")
+        return
+    from experiments.federation import exclusive
+    from experiments.preparation import reopen_run
+
+    with exclusive(folder):
+        prepared = reopen_run(folder)
+    _train(folder, prepared)
+
+
+def _train(folder: RunFolder, prepared: "Prepared") -> None:
+    from experiments.launcher import simulate
+
+    facts = folder.facts()
+    if facts["held_out"]:
+        console.print(f"No test split: {facts['test_images']} images are held out, by the seed.")
+    if empty := facts["client_images"].count(0):
+        console.print(f"{empty} of the clients got no images and will not train.")
+    try:
+        with round_progress(prepared.plan.settings.rounds) as on_round:
+            simulate(folder, prepared, on_round)
+    except KeyboardInterrupt:
+        errors.print(f"Stopped. To continue: flrsp resume {folder.path}")
+        raise typer.Exit(130) from None
+    console.print(f"Model:  {folder.model}\nReport: {folder.report}")
+
+
+@app.command()
+def settings() -> None:
+    """List every setting with its default and meaning, as a Markdown table."""
+    console.print(Settings.table())
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except FlrspError as error:
+        errors.print(f"Error: {error}")
+        sys.exit(error.exit_code)

@@ -1,0 +1,9 @@
+"""The ClientApp."""
+
+from flwr.clientapp import ClientApp
+
+from clients import handlers
+
+app = ClientApp()
+app.query()(handlers.answering(handlers.introduce))
+app.train()(handlers.answering(handlers.train))

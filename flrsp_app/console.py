@@ -1,0 +1,58 @@
+"""What the command line shows while it works."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from flrsp.run_folder import Row
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+OnProgress = Callable[[int, int, str], None]
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[OnProgress]:
+    """Yield a function of (done, total, text). Without a terminal it prints each new text."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+    )
+    with Progress(
+        *columns, console=console, speed_estimate_period=1e9, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(label, total=None)
+
+        def show(done: int, total: int, text: str) -> None:
+            if text and text != bar.tasks[0].description and not console.is_terminal:
+                console.print(f"[{done}/{total}] {text}")
+            bar.update(task, completed=done, total=total, description=text or None)
+
+        yield show
+
+
+@contextmanager
+def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
+    with progress_bar("Starting Flower") as show:
+
+        def on_round(row: Row) -> None:
+            for client, cause in row.get("left_out", {}).items():
+                console.print(f"Round {row['round']} left out client {client}: {cause}")
+            scored = "accuracy" in row
+            text = f"Round {row['round']}: accuracy {row['accuracy']:.1%}" if scored else ""
+            show(row["round"], rounds, text)
+
+        yield on_round

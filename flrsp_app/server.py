@@ -1,0 +1,16 @@
+"""The ServerApp."""
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from experiments.federation import Federation
+from experiments.run_config import open_run
+from strategies.roster import count_nodes
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    run, prepared = open_run(context.run_config, context.run_id, count_nodes(grid))
+    Federation(grid, run, prepared).train()

@@ -1,0 +1,1 @@
+"""The server side: aggregation, the Flower strategies, checkpoints and evaluation."""

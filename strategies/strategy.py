@@ -1,0 +1,123 @@
+"""The FLRSP strategy, for FedSGD and FedAvg on one flat vector."""
+
+import math
+from collections.abc import Iterable
+from logging import INFO, WARNING
+
+import numpy as np
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from flrsp import wire
+from flrsp.errors import BadInputError, FlrspError
+from flrsp.layout import Layout
+from flrsp.plan import Plan
+from flrsp.schedule import learning_rate
+from flrsp.update import Update
+from strategies.aggregate import masked_mean
+from strategies.roster import Roster
+
+
+def to_record(weights: np.ndarray) -> ArrayRecord:
+    return wire.fill(ArrayRecord(), Array, {"weights": weights})
+
+
+def from_record(arrays: ArrayRecord) -> np.ndarray:
+    return wire.decode_vector(arrays["weights"])
+
+
+class FlrspStrategy(Strategy):
+    """Averages each coordinate over the clients that shared it. One that nobody shared stays."""
+
+    def __init__(self, plan: Plan, layout: Layout, roster: Roster):
+        self.plan, self.settings, self.layout, self.roster = plan, plan.settings, layout, roster
+        self.left_out: dict[str, str] = {}
+        """The clients whose reply did not count in the last round, and why."""
+        self._asked: dict[str, int] = {}
+        self._weights = np.empty(0, np.float32)
+
+    def summary(self) -> None:
+        log(INFO, "\t└──> %s, mask rate %s", self.settings.algorithm, self.settings.mask_rate)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._weights, self._asked = from_record(arrays), self.roster.available(grid)
+        config = ConfigRecord({**config, "plan": self.plan.to_json(), "server-round": server_round})
+        content = RecordDict({"arrays": arrays, "config": config})
+        return [Message(content, node, MessageType.TRAIN) for node in self._asked.values()]
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        accepted = self._accept(server_round, replies)
+        updates = [update for update, _ in accepted]
+        weights = self._step(server_round, masked_mean(updates, self.settings.weighting))
+        metrics = MetricRecord(
+            {"clients": len(updates), "upload_bytes": sum(update.nbytes for update in updates)}
+        )
+        if losses := [(loss, u.examples) for u, loss in accepted if math.isfinite(loss)]:
+            values, examples = zip(*losses, strict=True)
+            metrics["train_loss"] = float(np.average(values, weights=examples))
+        return to_record(weights), metrics
+
+    def _accept(self, server_round: int, replies: Iterable[Message]) -> list[tuple[Update, float]]:
+        """The valid updates and their training losses, in client order."""
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
+        accepted, self.left_out = [], {}
+        for name, node in self._asked.items():
+            try:
+                accepted.append(self._read(by_node.get(node)))
+            except BadInputError as error:
+                self.left_out[name] = str(error)
+                log(WARNING, "Round %d: left out client %s: %s", server_round, name, error)
+        quorum = self.settings.quorum or max(1, math.ceil(len(self._asked) / 2))
+        if len(accepted) < quorum:
+            causes = "".join(f"\nClient {name}: {why}" for name, why in self.left_out.items())
+            raise FlrspError(
+                f"Round {server_round} got {len(accepted)} valid updates, below the quorum of "
+                f"{quorum}.{causes}"
+            )
+        return accepted
+
+    def _read(self, reply: Message | None) -> tuple[Update, float]:
+        if reply is None:
+            raise BadInputError("it did not reply in time")
+        if reply.has_error():
+            raise BadInputError(reply.error.reason)
+        update = wire.decode_update(reply.content, self.layout.shared_size)
+        loss = reply.content["metrics"].get("train-loss")
+        return update, loss if isinstance(loss, float) else math.nan
+
+    def _step(self, server_round: int, mean: np.ndarray) -> np.ndarray:
+        """The new weights. Running statistics are state, never scaled by the learning rate."""
+        layout = self.layout
+        if self.settings.algorithm == "fedsgd":
+            mean[: layout.trained_size] *= -learning_rate(self.settings, server_round)
+        mean += self._weights[: layout.shared_size]
+        weights = np.concatenate([mean, self._weights[len(mean) :]]) if layout.fixed else mean
+        for name in layout.statistics:
+            if name.endswith("running_var"):  # adding a change can round a tiny variance below 0
+                variance = layout.view(weights, name)
+                np.maximum(variance, np.finfo(np.float32).tiny, out=variance)
+        return weights
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return None
