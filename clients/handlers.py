@@ -54,4 +54,5 @@ def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
     (values, bitmap), examples, metrics = FlrspClient(plan, holdings).fit([weights], dict(config))
     update = Update(values, bitmap, int(metrics.pop("size")), examples)
     arrays, header = wire.encode_update(update, ArrayRecord(), Array)
-    return RecordDict({"update": arrays, "metrics": MetricRecord(header | metrics)})
+    numbers = header | {name: float(value) for name, value in metrics.items()}
+    return RecordDict({"update": arrays, "metrics": MetricRecord(numbers)})
