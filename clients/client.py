@@ -1,6 +1,7 @@
 """The FLRSP client: train, draw a mask, hand over only what it shares."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,11 +11,14 @@ from flwr.common import NDArrays, Scalar
 from clients.batches import Batches, draw_steps
 from clients.holdings import Holdings, open_dataset
 from clients.training import Trainer
+from clients.witness import ground_truth
 from flrsp.data.store import ImageStore
 from flrsp.masks import share
 from flrsp.network import Network
 from flrsp.plan import Plan
+from flrsp.run_folder import RunFolder
 from flrsp.seeds import stream, torch_seed
+from flrsp.truth import write_truth
 
 
 @lru_cache(maxsize=1)
@@ -46,4 +50,7 @@ class FlrspClient(NumPyClient):
         vector, loss = self.trainer.run(batches, server_round)
         examples = len(steps[0] if settings.algorithm == "fedsgd" else self.holdings.train)
         update = share(vector, settings.mask_rate, generator("mask"), examples)
+        if server_round in settings.capture_rounds:
+            truth = ground_truth(batches, generator("strangers"))
+            write_truth(RunFolder(Path(self.plan.folder)).truth, server_round, name, update, truth)
         return [update.values, update.bitmap], examples, {"size": update.size, "train-loss": loss}

@@ -23,7 +23,7 @@ class Trainer:
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
 
-    def run(self, batches: Batches, server_round: int) -> tuple[Tensor, float]:
+    def run(self, batches: Batches | list[Batch], server_round: int) -> tuple[Tensor, float]:
         """The update before masking, valid until the next call, and the mean training loss.
 
         It holds the change of every shared tensor. Under FedSGD the gradient stands in place of
@@ -55,7 +55,7 @@ class Trainer:
         loss.backward()
         return loss.detach()
 
-    def _local_epochs(self, batches: Batches, server_round: int) -> Tensor:
+    def _local_epochs(self, batches: Batches | list[Batch], server_round: int) -> Tensor:
         optimizer = self._optimizer()
         total = torch.zeros((), device=self.network.device)
         for step, batch in enumerate(batches):

@@ -14,12 +14,6 @@ NO_OUTSIDE_CONTACT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback interface
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-# glibc gives large blocks back to the kernel, and faulting them in again is most of a round.
-REUSE_MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": "8000000000",
-    "MALLOC_ARENA_MAX": "1",
-}
 
 
 def private_environment(home: Path) -> dict[str, str]:

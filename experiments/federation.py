@@ -15,6 +15,7 @@ from safetensors.torch import save
 
 from experiments.preparation import Prepared
 from experiments.reports.run import write_run_report
+from flrsp.capture import Protocol
 from flrsp.data.store import ImageStore
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.files import replacing
@@ -22,8 +23,10 @@ from flrsp.network import Network
 from flrsp.run_folder import Row, RunFolder
 from strategies.checkpoint import Checkpoint
 from strategies.exchange import exchange
+from strategies.readers import AppReader
 from strategies.roster import Roster
 from strategies.strategy import FlrspStrategy, from_record, to_record
+from strategies.tap import Tap
 
 
 class Federation:
@@ -37,6 +40,9 @@ class Federation:
         self.plan = prepared.plan.model_copy(update={"settings": self.settings})
         self.store = ImageStore(prepared.dataset, self.network.device)
         self.strategy = FlrspStrategy(self.plan, prepared.layout, Roster(self.plan))
+        protocol = Protocol.of(self.settings, prepared.dataset.side)
+        reader = AppReader(self.strategy, protocol)
+        self.tapped = Tap(self.strategy, run.captures, self.settings.capture_rounds, reader)
         self.checkpoint = Checkpoint(run.checkpoint)
         self.finished, self.weights = 0, self.network.weights.cpu().numpy().copy()
 
@@ -55,15 +61,20 @@ class Federation:
 
     def _round(self, server_round: int) -> None:
         started = time.perf_counter()
-        arrays = to_record(self.weights)
-        messages = self.strategy.configure_train(server_round, arrays, ConfigRecord(), self.grid)
+        sent = to_record(self.weights)
+        messages = self.tapped.configure_train(server_round, sent, ConfigRecord(), self.grid)
         replies = exchange(self.grid, messages, self.settings.round_timeout)
         try:
-            arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+            arrays, metrics = self.tapped.aggregate_train(server_round, replies)
         except FlrspError:
             self.checkpoint.save(self.finished, self.weights)
             raise
-        row: Row = {"round": server_round, "seconds": time.perf_counter() - started, **metrics}
+        assert arrays is not None
+        row: Row = {
+            "round": server_round,
+            "seconds": time.perf_counter() - started,
+            **(metrics or {}),
+        }
         self.finished, self.weights = server_round, from_record(arrays)
         if self.strategy.left_out:
             row["left_out"] = self.strategy.left_out

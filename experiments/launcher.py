@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from experiments.bundle import stage_app
-from experiments.environment import REUSE_MEMORY
 from experiments.preparation import Prepared
 from experiments.resources import federation_config
 from experiments.superlink import SuperLink, private_superlink
 from flrsp.errors import FlrspError
+from flrsp.memory import REUSE_MEMORY
 from flrsp.run_folder import Row, RunFolder
 
 OnRound = Callable[[Row], None]

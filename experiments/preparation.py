@@ -53,7 +53,7 @@ def prepare(settings: Settings, run: RunFolder, resuming: bool = False) -> Prepa
             f"to test on. It has {len(dataset.labels)} images of {', '.join(dataset.classes)}."
         )
     image_size = settings.image_size or (usual if fixed else dataset.side)
-    spec = models.describe(settings.model, len(dataset.classes), image_size)
+    spec = models.describe(settings.model, len(dataset.classes), image_size, settings.first_block)
     model = initial_model(settings, spec, resuming)
     lr = settings.lr or default_lr(settings, transformer=not models.batchnorms(model))
     settings = settings.but({"image-size": image_size, "lr": lr})

@@ -26,7 +26,8 @@ Count = Annotated[Whole, Field(ge=1)]
 Real = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, lt=1)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
+Items = BeforeValidator(_items)
+Names = Annotated[tuple[str, ...], Items]
 
 
 class Keyed(BaseModel):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from flrsp.bare_block import strip_first_block
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.plan import ModelSpec
 
@@ -18,10 +19,15 @@ def usual_size(name: str) -> tuple[int, bool]:
     return (config.input_size[-1], config.fixed_input_size) if config else (224, False)
 
 
-def describe(name: str, classes: int, image_size: int) -> ModelSpec:
+def describe(name: str, classes: int, image_size: int, first_block: str = "stock") -> ModelSpec:
     config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     return ModelSpec(
-        name=name, classes=classes, image_size=image_size, mean=config.mean, std=config.std
+        name=name,
+        classes=classes,
+        image_size=image_size,
+        mean=config.mean,
+        std=config.std,
+        first_block=first_block,
     )
 
 
@@ -38,6 +44,8 @@ def build(spec: ModelSpec, pretrained: bool = False) -> nn.Module:
         what = "load the pretrained weights of" if pretrained else "build"
         kind = FlrspError if pretrained else BadInputError
         raise kind(f"Could not {what} {spec.name} at {spec.image_size} px: {error}") from error
+    if spec.first_block == "bare":
+        strip_first_block(model)
     return model
 
 
@@ -50,6 +58,12 @@ def preprocess(images: Tensor, spec: ModelSpec) -> Tensor:
     if images.shape[-1] != spec.image_size:
         images = F.interpolate(images, spec.image_size, mode="bilinear")
     return images
+
+
+def denormalise(images: Tensor, spec: ModelSpec) -> Tensor:
+    """Normalised pixels back in [0, 1]."""
+    mean, std = _normalisation(spec, images.device)
+    return (images * std + mean).nan_to_num(0.5).clamp(0, 1)
 
 
 @lru_cache

@@ -15,6 +15,7 @@ class ModelSpec(BaseModel):
     image_size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    first_block: str = "stock"
 
 
 class Plan(BaseModel):

@@ -46,6 +46,14 @@ class RunFolder:
         return self.path / "report.html"
 
     @property
+    def captures(self) -> Path:
+        return self.path / "captures"
+
+    @property
+    def truth(self) -> Path:
+        return self.path / "truth"
+
+    @property
     def log(self) -> Path:
         return self.path / "flower.log"
 

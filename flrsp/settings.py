@@ -1,10 +1,10 @@
 """Every setting of a run: its type, its range, its meaning and its default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from flrsp.keyed import Count, Keyed, Names, Positive, Real, Share, Whole
+from flrsp.keyed import Count, Items, Keyed, Names, Positive, Real, Share, Whole
 
 
 class Settings(Keyed):
@@ -27,6 +27,9 @@ class Settings(Keyed):
     image_size: Annotated[Count, Field(le=1024)] | None = None
     """The model's input size. Unset: its fixed size if it has one, else the images' own size,
     up to the model's usual one."""
+    first_block: Literal["stock", "bare"] = "stock"
+    """`bare` takes the LayerNorm and the residual off a ViT's first attention, which is the
+    model that APRIL was published for."""
     frozen: Names = ()
     """Tensors that are never trained or shared: names, modules or `*` patterns. A leading `!`
     exempts, so `*,!head` trains only the head."""
@@ -80,6 +83,14 @@ class Settings(Keyed):
     """Fewest valid updates with which a round counts. Unset: half of the clients asked."""
     round_timeout: Positive | None = None
     """Seconds to wait for a round's replies. Unset: no limit."""
+    capture_rounds: Annotated[tuple[Count, ...], Items] = ()
+    """Rounds whose updates are stored for `flrsp audit`, such as `1,10`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if late := [number for number in self.capture_rounds if number > self.rounds]:
+            raise ValueError(f"capture-rounds has round {late[0]}, but rounds={self.rounds}.")
+        return self
 
     def evaluates(self, server_round: int) -> bool:
         every = self.eval_every or max(1, self.rounds // 20)

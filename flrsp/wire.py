@@ -52,14 +52,12 @@ def encode_update(
     return record, {"wire-version": VERSION, "size": update.size, EXAMPLES: update.examples}
 
 
-def decode_update(records: Mapping[str, Any], size: int) -> Update:
-    """The update in a reply's records, checked against the `size` that the model shares."""
+def decode_update(records: Mapping[str, Any]) -> Update:
+    """The update in a reply's records, as it arrived. Validate it before use."""
     try:
         arrays, header = records["update"], records["metrics"]
         require_version(header["wire-version"], VERSION, "it")
         values, bitmap = decode_vector(arrays["values"]), decode_vector(arrays["bitmap"], np.uint8)
-        update = Update(values, bitmap, int(header["size"]), int(header[EXAMPLES]))
+        return Update(values, bitmap, int(header["size"]), int(header[EXAMPLES]))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise BadInputError(f"it is not an FLRSP update ({error!r})") from error
-    update.validate(size)
-    return update

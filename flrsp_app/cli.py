@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from experiments.audit.options import AuditOptions
 from flrsp.errors import FlrspError
+from flrsp.files import require_unused
+from flrsp.memory import reuse_memory
 from flrsp.model_names import require_known_model
 from flrsp.run_folder import RunFolder
 from flrsp.settings import Settings
 from flrsp.settings_files import read_words
-from flrsp_app.console import console, errors, round_progress
+from flrsp_app.console import console, errors, progress_bar, round_progress
 
 if TYPE_CHECKING:
+    from experiments.audit.findings import Audit
     from experiments.preparation import Prepared
 
 app = typer.Typer(
@@ -30,6 +34,13 @@ Words = Annotated[
 ]
 Out = Annotated[Path, typer.Option(help="A new folder for the results.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Budget = Annotated[
+    float | None, typer.Option(help="Seconds for all attacks. Default: 30 for each update.")
+]
+Attacks = Annotated[
+    list[str] | None,
+    typer.Option(help="Run only this attack; repeatable. Default: all that apply."),
+]
 
 
 def _settings(words: list[str] | None) -> Settings:
@@ -84,12 +95,31 @@ def _train(folder: RunFolder, prepared: "Prepared") -> None:
 
 
 @app.command()
+def audit(run: Run, out: Out, budget: Budget = None, attack: Attacks = None) -> None:
+    """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
+    require_unused(out)
+    from experiments.audit.runs import audit_run
+
+    with progress_bar("Auditing") as show:
+        options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
+        result = audit_run(RunFolder(run), out, options, show)
+    _conclude(result, out)
+
+
+def _conclude(result: "Audit", out: Path) -> None:
+    console.print(f"Verdict: {result.verdict}. {result.sentence}")
+    console.print(f"Report: {out.resolve() / 'report.html'}")
+    raise typer.Exit({"no-leak-found": 0, "leaks": 3, "inconclusive": 4}[result.verdict])
+
+
+@app.command()
 def settings() -> None:
     """List every setting with its default and meaning, as a Markdown table."""
     console.print(Settings.table())
 
 
 def main() -> None:
+    reuse_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

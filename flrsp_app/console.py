@@ -17,11 +17,10 @@ from flrsp.run_folder import Row
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-OnProgress = Callable[[int, int, str], None]
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[OnProgress]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
     """Yield a function of (done, total, text). Without a terminal it prints each new text."""
     columns = (
         TextColumn("{task.description}", markup=False),

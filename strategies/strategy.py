@@ -95,7 +95,8 @@ class FlrspStrategy(Strategy):
             raise BadInputError("it did not reply in time")
         if reply.has_error():
             raise BadInputError(reply.error.reason)
-        update = wire.decode_update(reply.content, self.layout.shared_size)
+        update = wire.decode_update(reply.content)
+        update.validate(self.layout.shared_size)
         loss = reply.content["metrics"].get("train-loss")
         return update, loss if isinstance(loss, float) else math.nan
 

@@ -75,8 +75,13 @@ def chart(charts: dict[str, str], title: str, x_label: str) -> Iterator[Axes]:
     charts[title] = _data_uri("svg+xml", file)
 
 
-def picture(image: np.ndarray) -> str:
-    """An image source for [0, 1] pixels of shape (channels, height, width)."""
-    pixels, file = (image.clip(0, 1) * 255).round().astype(np.uint8), io.BytesIO()
-    Image.fromarray(pixels.transpose(1, 2, 0).squeeze()).save(file, "png")
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """From [0, 1] pixels of shape (channels, height, width)."""
+    levels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
+    return Image.fromarray(levels.transpose(1, 2, 0).squeeze())
+
+
+def picture(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    as_image(pixels).save(file, "png")
     return _data_uri("png", file)

@@ -31,7 +31,7 @@ def test_an_update_survives_flowers_own_serialisation(pairs, examples):
     sent = update_of(*zip(*pairs, strict=True), examples)
     content = records(sent)
     arrived = inflate_object_from_contents(content.object_id, serialised(content))
-    got = wire.decode_update(arrived, sent.size)
+    got = wire.decode_update(arrived)
     assert got.values.tobytes() == sent.values.tobytes()
     assert (got.mask().tolist(), got.examples) == (sent.mask().tolist(), examples)
 
@@ -48,11 +48,11 @@ def test_another_wire_version_is_refused():
     content = records(update_of([1], [1]))
     content["metrics"]["wire-version"] = 2
     with pytest.raises(BadInputError, match="version 2"):
-        wire.decode_update(content, 1)
+        wire.decode_update(content)
 
 
 def test_bits_past_the_end_are_refused():
     content = records(update_of([1, 2], [1, 0]))
     content["update"]["bitmap"].data = np.packbits([0, 0, 1]).tobytes()
     with pytest.raises(BadInputError, match="bitmap"):
-        wire.decode_update(content, 2)
+        wire.decode_update(content).validate(2)

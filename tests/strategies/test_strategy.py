@@ -79,7 +79,7 @@ def test_a_coordinate_that_nobody_shares_keeps_its_value(tmp_path, algorithm):
     prepared, masks = prepare(tiny(changes), RunFolder(tmp_path)), []
 
     def note(reply, client, server_round):
-        masks.append(wire.decode_update(reply.content, prepared.layout.shared_size).mask())
+        masks.append(wire.decode_update(reply.content).mask())
         return reply
 
     after = prepared.layout.flatten(weights(train(tmp_path, changes, note)))

@@ -1,0 +1,61 @@
+"""Running candidate images through the model the way the client ran its own."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from attacks.target import Target
+
+
+@contextmanager
+def client_batchnorm(target: Target, batches: int = 1) -> Iterator[None]:
+    """Normalise with batch statistics if the client did, for `batches` stacked batches apart.
+
+    The model stays in evaluation mode, so no stored statistic changes: each input is mapped so
+    that the stored statistics turn it into what training mode would give.
+    """
+
+    def standardise(layer: nn.BatchNorm2d, inputs: tuple[Tensor]) -> Tensor | None:
+        if layer.running_mean is None or layer.running_var is None:
+            return None
+        (x,) = inputs
+        apart = x.unflatten(0, (batches, -1)).transpose(0, 1).flatten(1, 2)
+        scale = (layer.running_var + layer.eps).sqrt().repeat(batches)
+        shift = layer.running_mean.repeat(batches)
+        mapped = F.batch_norm(apart, None, None, scale, shift, training=True, eps=layer.eps)
+        return mapped.unflatten(1, (batches, -1)).transpose(0, 1).flatten(0, 1)
+
+    with ExitStack() as hooks:
+        for name, layer in target.network.batchnorms.items():
+            if target.batch_statistics and f"{name}.running_mean" in target.layout.statistics:
+                hooks.enter_context(layer.register_forward_pre_hook(standardise))
+        yield
+
+
+class SoftPooling:
+    """Lets gradients reach the entries that lose a max-pool. The forward values stay exact.
+
+    Without it a pixel that starts too low never learns that it should have won.
+    """
+
+    def __init__(self) -> None:
+        self.temperature = 1.0
+
+    @contextmanager
+    def applied(self, model: nn.Module) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for layer in model.modules():
+                if isinstance(layer, nn.MaxPool2d):
+                    hooks.enter_context(layer.register_forward_hook(self._soften))
+            yield
+
+    def _soften(self, pool: nn.MaxPool2d, inputs: tuple[Tensor], exact: Tensor) -> Tensor:
+        (x,) = inputs
+        size = x.detach().square().mean((2, 3), keepdim=True).sqrt() + 1e-6
+        scaled = (x - x.detach().amax((2, 3), keepdim=True)) / (size * self.temperature)
+        weights = scaled.clamp(min=-60).exp()
+        pooled = F.avg_pool2d(weights, pool.kernel_size, pool.stride, pool.padding, pool.ceil_mode)
+        soft = pooled.log() * size * self.temperature
+        return exact.detach() + (soft - soft.detach())

@@ -1,0 +1,155 @@
+"""The span attack: find images whose layer inputs span the rows of the weight gradients.
+
+It needs no label, no backward pass through the loss and no second derivative. A layer informs
+while images x positions stays below the number of shared entries in one of its rows.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from attacks.base import progress
+from attacks.forward import SoftPooling, client_batchnorm
+from attacks.priors import Smoothing, total_variation
+from attacks.row_fit import RowFit, has_patches, patches
+from attacks.target import Target, watching
+
+
+class _EnoughError(Exception):
+    """Ends a forward pass at the last layer of interest."""
+
+
+@dataclass(frozen=True)
+class Span:
+    name: ClassVar[str] = "span"
+    mask_aware: bool = True
+    all_up_to: int = 32
+    """Of a larger update, only the `dominant` images that weigh most in it are sought."""
+    dominant: int = 8
+    layers: int = 4
+    load: float = 0.7
+    """The most positions a layer may have for each shared entry of a row."""
+    steps: int = 400
+    """In the first start. Each restart takes twice as many as the one before."""
+    lr: float = 0.05
+    noise: float = 0.3
+    smoothness: tuple[float, float] = (1.0, 0.0)
+    ridge: tuple[float, float] = (0.03, 0.003)
+    iterations: int = 4
+    decay: float = 0.25
+
+    def effort(self, target: Target) -> float:
+        return (6.0 if self.mask_aware else 1.0) if self._choose(target)[1] else 0.0
+
+    def reconstruct(self, target: Target, seconds: float) -> Tensor:
+        """Restart until two starts agree or time is up, and keep the one with the lowest loss."""
+        deadline = time.monotonic() + seconds
+        count, names = self._choose(target)
+        starts = 8 if target.device.type == "cuda" and count <= self.dominant else 1
+        generator = torch.Generator(target.device).manual_seed(0)
+        found: list[tuple[float, Tensor]] = []
+        steps, took = self.steps * round(math.sqrt(count)), 0.0
+        with _halfway(target):
+            while not found or (deadline - time.monotonic() > took and not _agree(found)):
+                began = time.monotonic()
+                images = torch.empty(starts, count, *target.shape, device=target.device)
+                images.normal_(0.5, 0.05, generator=generator)
+                schedule = progress(steps, deadline - began)
+                losses = self._descend(target, names, images, schedule, generator)
+                found += zip(losses.nan_to_num(math.inf).tolist(), images, strict=True)
+                found.sort(key=lambda start: start[0])
+                steps, took = 2 * steps, time.monotonic() - began
+        return found[0][1].nan_to_num(0.5)
+
+    def _choose(self, target: Target) -> tuple[int, list[str]]:
+        """How many images to seek, and the earliest layers that inform about so many."""
+        loads = {}
+        for name, (layer, shape) in target.layers.items():
+            if has_patches(layer) and target.shares(f"{name}.weight"):
+                reached = patches(layer, torch.ones(shape))  # some taps only ever see padding
+                shared = target.gradient(f"{name}.weight").mask.mean().item()
+                loads[name] = len(reached) / (shared * reached.any(0).sum().item())
+        count = target.images if target.images <= self.all_up_to else self.dominant
+        if loads:
+            count = max(min(count, int(self.load / min(loads.values()))), min(count, 2))
+        return count, [name for name in loads if count * loads[name] <= self.load][: self.layers]
+
+    def _descend(
+        self,
+        target: Target,
+        names: list[str],
+        images: Tensor,
+        schedule: Iterator[float],
+        generator: torch.Generator,
+    ) -> Tensor:
+        """Move `images` downhill in place, each start on its own, and return the starts' losses.
+
+        Steps are smoothed and noisy, and the ridge and the prior fade, so that coarse structure
+        settles first and shallow minima are left behind.
+        """
+        layers = [target.layers[name][0] for name in names]
+        fits = [
+            RowFit(target.gradient(f"{n}.weight", self.mask_aware), self.iterations) for n in names
+        ]
+        smooth, pooling = Smoothing(images, decay=self.decay, knee=3, grey=0.5), SoftPooling()
+        momentum, power = torch.zeros_like(images), torch.zeros_like(images[..., :1, :1, :1])
+        with client_batchnorm(target, len(images)), pooling.applied(target.model):
+            for step, done in enumerate(schedule, 1):
+                pooling.temperature = 0.5 * (1 - done) + 0.02
+                ridge = self.ridge[0] ** (1 - done) * self.ridge[1] ** done
+                guess = images.detach().requires_grad_()
+                inputs = _layer_inputs(target, layers, guess)
+                losses = torch.stack([f(x, ridge) for f, x in zip(fits, inputs, strict=True)]).mean(
+                    0
+                )
+                prior = (
+                    self.smoothness[0] * (1 - done) + self.smoothness[1] * done
+                ) * total_variation(guess, 3).mean(1)
+                slope = smooth(torch.autograd.grad((losses + prior).sum(), guess)[0])
+                momentum.lerp_(slope, 0.1)
+                power.lerp_(slope.square().mean((2, 3, 4), keepdim=True), 0.01)
+                move = momentum / (1 - 0.9**step) * (power / (1 - 0.99**step) + 1e-20).rsqrt()
+                move += self.noise * torch.empty_like(move).normal_(generator=generator)
+                images -= self.lr * (1 + math.cos(math.pi * done)) / 2 * smooth(move)
+                images.clamp_(0, 1)
+        return losses.detach()
+
+
+def _layer_inputs(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
+    """Each layer's input patches, of shape (starts, positions, width)."""
+    seen: dict[nn.Module, Tensor] = {}
+
+    def note(layer: nn.Module, inputs: Tensor) -> None:
+        seen[layer] = patches(layer, inputs).unflatten(0, (len(images), -1))
+        if len(seen) == len(layers):
+            raise _EnoughError
+
+    with watching(layers, note), suppress(_EnoughError):
+        target.network.logits(images.flatten(0, 1))
+    return [seen[layer] for layer in layers]
+
+
+def _agree(found: list[tuple[float, Tensor]]) -> bool:
+    """Whether the two best starts found the same images, in whatever order."""
+    if len(found) < 2:
+        return False
+    best, second = (images.flatten(1) for _, images in found[:2])
+    return bool(torch.cdist(best, second).amin(1).max() < 0.05 * math.sqrt(best.shape[1]))
+
+
+@contextmanager
+def _halfway(target: Target) -> Iterator[None]:
+    """Local steps saw weights between the old and the new ones, so use the middle."""
+    trained = target.layout.trained_size
+    if target.steps > 1:
+        target.network.weights[:trained] += 0.5 * target.values[:trained]
+    try:
+        yield
+    finally:
+        target.network.load(target.capture.sent.weights)

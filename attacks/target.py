@@ -1,0 +1,95 @@
+"""A capture made ready for attacks: the model on a device, and the update by tensor name."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from flrsp import models
+from flrsp.capture import Broadcast, Capture
+from flrsp.errors import BadInputError
+from flrsp.network import Network, as_tensor
+
+
+def rebuild(sent: Broadcast, device: torch.device) -> Network:
+    """A private copy of the global model, so that nothing an attack does reaches the capture."""
+    model = sent.factory() if sent.factory else models.build(sent.model)
+    found = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+    expected = sent.layout.shapes
+    parameters = dict(model.named_parameters())
+    for name in (*expected, *parameters):
+        if found.get(name) != expected.get(name):
+            raise BadInputError(
+                f"The capture was made with another model: its tensor {name} has shape "
+                f"{expected.get(name)}, and that of {sent.model.name} has {found.get(name)}."
+            )
+    network = Network(model, sent.model, sent.layout, device)
+    network.load(sent.weights)
+    return network
+
+
+class Observed(NamedTuple):
+    values: Tensor
+    """Zero where withheld."""
+    mask: Tensor
+    """1.0 where shared. It comes from the bitmap, never from the values."""
+
+
+class Target:
+    def __init__(self, capture: Capture, device: torch.device):
+        self.capture, self.device = capture, device
+        self.protocol, self.layout = capture.sent.protocol, capture.sent.layout
+        self.network = rebuild(capture.sent, device)
+        self.model = self.network.model.requires_grad_(False)
+        self.images = capture.update.examples
+        """How many images the client says went into the update."""
+        self.shape = (self.protocol.channels, self.protocol.side, self.protocol.side)
+        self.values = as_tensor(capture.update.dense()).to(device)
+        self.mask = as_tensor(capture.update.mask()).to(device)
+        self.is_masked = len(capture.update.values) < capture.update.size
+        batches = -(-self.images // self.protocol.batch_size)
+        self.steps = 1 if self.protocol.kind == "gradient" else batches * self.protocol.epochs
+        self.batch_statistics = models.uses_batch_statistics(
+            self.protocol.batchnorm, min(self.images, self.protocol.batch_size)
+        )
+        self.model.eval()
+
+    def shares(self, name: str) -> bool:
+        """Whether the update holds a signal about this trained tensor."""
+        return name in self.layout.trained and bool(self.layout.view(self.values, name).any())
+
+    def gradient(self, name: str, mask_aware: bool = True) -> Observed:
+        """The update's part for one tensor, pointing uphill like a gradient.
+
+        A mask-blind attacker takes every entry for shared, and so the withheld ones for zeros.
+        """
+        values, mask = (self.layout.view(flat, name) for flat in (self.values, self.mask))
+        sign = 1 if self.protocol.kind == "gradient" else -1
+        return Observed(sign * values, mask.float() if mask_aware else torch.ones_like(values))
+
+    @cached_property
+    def layers(self) -> dict[str, tuple[nn.Module, torch.Size]]:
+        """Convolutions and linear layers in the order they run, with the input one image gives."""
+        names: dict[nn.Module, str] = {
+            m: n for n, m in self.model.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)
+        }
+        found: dict[str, tuple[nn.Module, torch.Size]] = {}
+
+        def note(layer: nn.Module, inputs: Tensor) -> None:
+            found.setdefault(names[layer], (layer, inputs.shape))
+
+        with watching(names, note), torch.no_grad():
+            self.network.logits(torch.zeros(1, *self.shape, device=self.device))
+        return found
+
+
+@contextmanager
+def watching(layers: Iterable[nn.Module], note: Callable[[Any, Tensor], None]) -> Iterator[None]:
+    """Call `note` with each layer and its input, before the layer runs."""
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda m, args: note(m, args[0])))
+        yield

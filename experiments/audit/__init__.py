@@ -1,0 +1,1 @@
+"""Attacking captures, scoring the results and reaching a verdict."""

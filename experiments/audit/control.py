@@ -1,0 +1,53 @@
+"""A one-image update on a captured round's weights, made from a public photograph."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from attacks.target import rebuild
+from clients.batches import Batch
+from clients.training import Trainer
+from flrsp.capture import Broadcast, Capture
+from flrsp.layout import Layout
+from flrsp.masks import share
+from flrsp.network import Network
+from flrsp.samples import photograph
+from flrsp.seeds import stream
+from flrsp.settings import Settings
+from flrsp.truth import Truth
+
+STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", "coins", "moon")
+
+
+def one_image_update(
+    sent: Broadcast, mask_rate: float, device: torch.device
+) -> tuple[Capture, Truth]:
+    """The plain gradient of every tensor, with no defence but a mask at `mask_rate`."""
+    model = rebuild(sent, device).model
+    network = Network(model, sent.model, Layout.of(model, batchnorm="frozen"), device)
+    side, mode = sent.protocol.side, "RGB" if sent.protocol.channels == 3 else "L"
+
+    def pixels(image: Image.Image) -> np.ndarray:
+        return np.atleast_3d(np.array(ImageOps.fit(image.convert(mode), (side, side)))).transpose(
+            2, 0, 1
+        )
+
+    portrait = photograph("astronaut").crop((90, 0, 350, 260))
+    truth = Truth(
+        np.stack([pixels(portrait)]), np.stack([pixels(photograph(n)) for n in STRANGERS])
+    )
+    image = torch.from_numpy(truth.originals).to(device)
+    with torch.no_grad():  # a label that the model gets right can leave no gradient at all
+        model.eval()
+        label = network.logits(image).argmin(1)
+    trainer = Trainer(network, Settings.parse({"algorithm": "fedsgd"}))
+    gradient = trainer.run([Batch(image, label)], 1)[0]
+    protocol = sent.protocol.model_copy(update={"kind": "gradient", "batch_size": 1})
+    undefended = replace(
+        sent, protocol=protocol, layout=network.layout, weights=network.weights.cpu().numpy()
+    )
+    return Capture(
+        undefended, "control", share(gradient, mask_rate, stream(0, "control"), 1)
+    ), truth

@@ -1,0 +1,16 @@
+"""What the user can choose about an audit."""
+
+from typing import Literal
+
+from flrsp.keyed import Keyed, Names, Positive
+
+SECONDS_PER_UPDATE = 30
+
+
+class AuditOptions(Keyed):
+    budget: Positive | None = None
+    """Seconds for all attacks and controls. Unset: 30 for each update and each control."""
+    attacks: Names = ()
+    """Names of the attacks to run. Unset: all that apply."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the attacks run."""
