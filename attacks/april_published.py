@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from attacks.embedding import Embedding
+from attacks.gaussian import conjugate_gradient
 from attacks.target import Target
 from flrsp.models import denormalise
 
@@ -39,5 +40,12 @@ class PublishedApril:
         tokens = torch.linalg.pinv(gradient.T) @ product - weights[embedding.position][0]
         embedded = embedding.patch_tokens(tokens) - weights.get(f"{embedding.projection}.bias", 0)
         projection = weights[f"{embedding.projection}.weight"].flatten(1)
-        image = embedding.image(embedded @ torch.linalg.pinv(projection, rtol=1e-3).T)
+        # Patches can be wider than tokens, so solve for the fewer pixels of the data itself.
+        gram, start = projection.T @ projection, projection.new_zeros(target.shape)
+        image = conjugate_gradient(
+            lambda pixels: embedding.patches_adjoint(embedding.patches(pixels) @ gram),
+            embedding.patches_adjoint(embedded @ projection),
+            start,
+            steps=40,
+        )
         return denormalise(image.float()[None], target.network.spec)

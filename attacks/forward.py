@@ -1,12 +1,53 @@
 """Running candidate images through the model the way the client ran its own."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.target import Target
+from attacks.target import Target, watching
+
+
+def patches(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """The vectors that the layer's weight rows multiply, one a row, image after image."""
+    if not isinstance(layer, nn.Conv2d):
+        return inputs.reshape(-1, inputs.shape[-1])
+    (height, width), (top, left) = layer.kernel_size, map(int, layer.padding)
+    padded = F.pad(inputs, (left, left, top, top))
+    windows = padded.unfold(2, height, layer.stride[0]).unfold(3, width, layer.stride[1])
+    return windows.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(0, 2)
+
+
+def has_patches(layer: nn.Module) -> bool:
+    """Whether `patches` describes this layer."""
+    if not isinstance(layer, nn.Conv2d):
+        return isinstance(layer, nn.Linear)
+    plain = type(layer).forward is nn.Conv2d.forward and layer.padding_mode == "zeros"
+    return (
+        plain
+        and layer.groups == 1
+        and layer.dilation == (1, 1)
+        and not isinstance(layer.padding, str)
+    )
+
+
+class _EnoughError(Exception):
+    """Ends a forward pass at the last layer of interest."""
+
+
+def layer_inputs(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
+    """Each layer's input patches, of shape (starts, positions, width)."""
+    seen: dict[nn.Module, Tensor] = {}
+
+    def note(layer: nn.Module, inputs: Tensor) -> None:
+        seen[layer] = patches(layer, inputs).unflatten(0, (len(images), -1))
+        if len(seen) == len(layers):
+            raise _EnoughError
+
+    with watching(layers, note), suppress(_EnoughError):
+        target.network.logits(images.flatten(0, 1))
+    return [seen[layer] for layer in layers]
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class GradientMatching:
     most_images: int = 8
     steps: int = 4000
     lr: float = 0.1
-    smoothness: float = 0.02
+    smoothness: float = 0.003
 
     def effort(self, target: Target) -> float:
         has_signal = target.values[: target.layout.trained_size].any()

@@ -6,36 +6,13 @@ unknown, so they are fitted, by ridge regression on the row's shared entries.
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from attacks.target import Observed
 
 
-def patches(layer: nn.Module, inputs: Tensor) -> Tensor:
-    """The vectors that the layer's weight rows multiply, one a row, image after image."""
-    if not isinstance(layer, nn.Conv2d):
-        return inputs.reshape(-1, inputs.shape[-1])
-    (height, width), (top, left) = layer.kernel_size, map(int, layer.padding)
-    padded = F.pad(inputs, (left, left, top, top))
-    windows = padded.unfold(2, height, layer.stride[0]).unfold(3, width, layer.stride[1])
-    return windows.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(0, 2)
-
-
-def has_patches(layer: nn.Module) -> bool:
-    """Whether `patches` describes this layer."""
-    if not isinstance(layer, nn.Conv2d):
-        return isinstance(layer, nn.Linear)
-    plain = type(layer).forward is nn.Conv2d.forward and layer.padding_mode == "zeros"
-    return (
-        plain
-        and layer.groups == 1
-        and layer.dilation == (1, 1)
-        and not isinstance(layer.padding, str)
-    )
-
-
 class RowFit:
-    def __init__(self, observed: Observed, iterations: int):
+    def __init__(self, observed: Observed, iterations: int, ridge: float):
         rows, mask = observed.values.flatten(1), observed.mask.flatten(1)
         rows = rows / rows.abs().max()  # a FedAvg change can be near 1e-7, and squares underflow
         alive = rows.square().sum(1) > 0
@@ -49,30 +26,33 @@ class RowFit:
         )
         self.rows = F.normalize(rows * self.scale, dim=1)
         self.shared = self.mask.mean().item()
-        self.iterations = iterations
+        self.iterations, self.ridge = iterations, ridge
+        self._unexplained = torch.ones(1, 1, 1, device=rows.device)
         self._coefficients: Tensor | None = None
 
-    def __call__(self, inputs: Tensor, ridge: float) -> Tensor:
+    def __call__(self, inputs: Tensor) -> Tensor:
         """The log of the unexplained share, for patches of shape (starts, positions, width)."""
         inputs = inputs * self.scale
         inputs = inputs * (inputs.square().sum(2).mean(1) + 1e-20).rsqrt()[:, None, None]
         with torch.no_grad():
-            coefficients, residual = self._solve(inputs, ridge * self.shared)
-            left = residual.square().sum((1, 2))
-            left += ridge * self.shared * coefficients.square().sum((1, 2))
+            # What is still unexplained acts as noise, so the ridge shrinks as the fit improves.
+            ridge = self.shared * (self.ridge * self._unexplained).clamp(min=1e-5)
+            coefficients, residual = self._solve(inputs, ridge)
+            left = residual.square().sum((1, 2)) + (ridge * coefficients.square()).sum((1, 2))
+            self._unexplained = (left / self.rows.square().sum())[:, None, None]
             # At the optimum the coefficients' own dependence on the inputs drops out.
             slope = coefficients.mT @ residual * (-2 / left)[:, None, None]
         linear = (slope * inputs).sum((1, 2))
-        return (left / len(self.rows)).log() + (linear - linear.detach())
+        return self._unexplained.flatten().log() + (linear - linear.detach())
 
-    def _solve(self, inputs: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    def _solve(self, inputs: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
         """A few conjugate-gradient steps from the last call's answer, for all rows at once.
 
         Every row has its own mask, but the unmasked Gram matrix preconditions them all, which
         is some twenty times cheaper than factorising one for each.
         """
         gram = self.shared * inputs @ inputs.mT
-        gram.diagonal(dim1=1, dim2=2).add_(ridge)
+        gram.diagonal(dim1=1, dim2=2).add_(ridge[..., 0])
         factor = torch.linalg.cholesky_ex(gram)[0]
         identity = torch.eye(gram.shape[1], device=gram.device).expand_as(gram)
         root = torch.linalg.solve_triangular(factor, identity, upper=False)
@@ -88,7 +68,7 @@ class RowFit:
             size = (downhill * step).sum(2, keepdim=True)
             direction, previous = step + size / previous * direction, size + 1e-30
             moved = (direction @ inputs) * self.mask
-            curvature = moved.square().sum(2) + ridge * direction.square().sum(2)
+            curvature = moved.square().sum(2) + ridge[..., 0] * direction.square().sum(2)
             length = size / (curvature[..., None] + 1e-30)
             fitted, residual = fitted + length * direction, residual - length * moved
         self._coefficients = fitted

@@ -6,57 +6,62 @@ while images x positions stays below the number of shared entries in one of its 
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from attacks.base import progress
-from attacks.forward import SoftPooling, client_batchnorm
+from attacks.forward import SoftPooling, client_batchnorm, has_patches, layer_inputs, patches
+from attacks.null_space import null_space_guess
 from attacks.priors import Smoothing, total_variation
-from attacks.row_fit import RowFit, has_patches, patches
-from attacks.target import Target, watching
-
-
-class _EnoughError(Exception):
-    """Ends a forward pass at the last layer of interest."""
+from attacks.row_fit import RowFit
+from attacks.target import Target
 
 
 @dataclass(frozen=True)
 class Span:
     name: ClassVar[str] = "span"
     mask_aware: bool = True
-    all_up_to: int = 32
+    all_up_to: int = 12
     """Of a larger update, only the `dominant` images that weigh most in it are sought."""
     dominant: int = 8
-    layers: int = 4
+    layers: tuple[int, int] = (6, 4)
+    """For one image, and for several."""
+    per_stage: int = 4
+    """Of layers with equally many positions. Coarser stages pull a start out of local minima."""
     load: float = 0.7
     """The most positions a layer may have for each shared entry of a row."""
     steps: int = 400
     """In the first start. Each restart takes twice as many as the one before."""
+    restarts: int = 12
     lr: float = 0.05
     noise: float = 0.3
-    smoothness: tuple[float, float] = (1.0, 0.0)
-    ridge: tuple[float, float] = (0.03, 0.003)
+    smoothness: tuple[float, float] = (1.5, 0.2)
+    ridge: float = 0.2
     iterations: int = 4
-    decay: float = 0.25
 
     def effort(self, target: Target) -> float:
-        return (6.0 if self.mask_aware else 1.0) if self._choose(target)[1] else 0.0
+        return (6.0 if self.mask_aware else 1.0) if self.choose(target)[1] else 0.0
 
     def reconstruct(self, target: Target, seconds: float) -> Tensor:
         """Restart until two starts agree or time is up, and keep the one with the lowest loss."""
         deadline = time.monotonic() + seconds
-        count, names = self._choose(target)
+        count, names = self.choose(target)
         starts = 8 if target.device.type == "cuda" and count <= self.dominant else 1
         generator = torch.Generator(target.device).manual_seed(0)
         found: list[tuple[float, Tensor]] = []
-        steps, took = self.steps * round(math.sqrt(count)), 0.0
+        steps = self.steps * round(math.sqrt(count))
         with _halfway(target):
-            while not found or (deadline - time.monotonic() > took and not _agree(found)):
+            if count == 1 and (guess := null_space_guess(target)) is not None:
+                at_rest = iter([1.0] * 8)  # lets the ridge settle, and moves nothing
+                loss = self._descend(target, names, guess[None], at_rest, generator)
+                found.append((loss.item(), guess))
+            for _ in range(1 + self.restarts):
                 began = time.monotonic()
                 images = torch.empty(starts, count, *target.shape, device=target.device)
                 images.normal_(0.5, 0.05, generator=generator)
@@ -64,21 +69,29 @@ class Span:
                 losses = self._descend(target, names, images, schedule, generator)
                 found += zip(losses.nan_to_num(math.inf).tolist(), images, strict=True)
                 found.sort(key=lambda start: start[0])
-                steps, took = 2 * steps, time.monotonic() - began
+                steps, now = 2 * steps, time.monotonic()
+                if deadline - now < now - began or _agree(found):
+                    break
         return found[0][1].nan_to_num(0.5)
 
-    def _choose(self, target: Target) -> tuple[int, list[str]]:
+    def choose(self, target: Target) -> tuple[int, list[str]]:
         """How many images to seek, and the earliest layers that inform about so many."""
-        loads = {}
+        loads, positions = {}, {}
         for name, (layer, shape) in target.layers.items():
             if has_patches(layer) and target.shares(f"{name}.weight"):
                 reached = patches(layer, torch.ones(shape))  # some taps only ever see padding
                 shared = target.gradient(f"{name}.weight").mask.mean().item()
+                positions[name] = len(reached)
                 loads[name] = len(reached) / (shared * reached.any(0).sum().item())
         count = target.images if target.images <= self.all_up_to else self.dominant
         if loads:
             count = max(min(count, int(self.load / min(loads.values()))), min(count, 2))
-        return count, [name for name in loads if count * loads[name] <= self.load][: self.layers]
+        informative = [name for name in loads if count * loads[name] <= self.load]
+        stages = defaultdict(list)
+        for name in informative[: 3 * self.per_stage]:  # deeper ones cost more than they tell
+            stages[positions[name]].append(name)
+        chosen = {name for stage in stages.values() for name in stage[: self.per_stage]}
+        return count, [name for name in loads if name in chosen][: self.layers[count > 1]]
 
     def _descend(
         self,
@@ -90,24 +103,22 @@ class Span:
     ) -> Tensor:
         """Move `images` downhill in place, each start on its own, and return the starts' losses.
 
-        Steps are smoothed and noisy, and the ridge and the prior fade, so that coarse structure
+        Steps are smoothed and noisy, and the prior fades, so that coarse structure
         settles first and shallow minima are left behind.
         """
         layers = [target.layers[name][0] for name in names]
         fits = [
-            RowFit(target.gradient(f"{n}.weight", self.mask_aware), self.iterations) for n in names
+            RowFit(target.gradient(f"{n}.weight", self.mask_aware), self.iterations, self.ridge)
+            for n in names
         ]
-        smooth, pooling = Smoothing(images, decay=self.decay, knee=3, grey=0.5), SoftPooling()
+        smooth, pooling = Smoothing(images, decay=0.25, knee=3, grey=0.5), SoftPooling()
         momentum, power = torch.zeros_like(images), torch.zeros_like(images[..., :1, :1, :1])
         with client_batchnorm(target, len(images)), pooling.applied(target.model):
             for step, done in enumerate(schedule, 1):
                 pooling.temperature = 0.5 * (1 - done) + 0.02
-                ridge = self.ridge[0] ** (1 - done) * self.ridge[1] ** done
                 guess = images.detach().requires_grad_()
-                inputs = _layer_inputs(target, layers, guess)
-                losses = torch.stack([f(x, ridge) for f, x in zip(fits, inputs, strict=True)]).mean(
-                    0
-                )
+                inputs = layer_inputs(target, layers, guess)
+                losses = torch.stack([f(x) for f, x in zip(fits, inputs, strict=True)]).mean(0)
                 prior = (
                     self.smoothness[0] * (1 - done) + self.smoothness[1] * done
                 ) * total_variation(guess, 3).mean(1)
@@ -119,20 +130,6 @@ class Span:
                 images -= self.lr * (1 + math.cos(math.pi * done)) / 2 * smooth(move)
                 images.clamp_(0, 1)
         return losses.detach()
-
-
-def _layer_inputs(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
-    """Each layer's input patches, of shape (starts, positions, width)."""
-    seen: dict[nn.Module, Tensor] = {}
-
-    def note(layer: nn.Module, inputs: Tensor) -> None:
-        seen[layer] = patches(layer, inputs).unflatten(0, (len(images), -1))
-        if len(seen) == len(layers):
-            raise _EnoughError
-
-    with watching(layers, note), suppress(_EnoughError):
-        target.network.logits(images.flatten(0, 1))
-    return [seen[layer] for layer in layers]
 
 
 def _agree(found: list[tuple[float, Tensor]]) -> bool:

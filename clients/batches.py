@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from flrsp.data.store import ImageStore
+from flrsp.privacy import Mechanism
 from flrsp.seeds import stream
 from flrsp.settings import Settings
 
@@ -27,7 +28,7 @@ def draw_steps(
     nearly equal size, so that no short last batch weighs as much as a full one.
     """
     if settings.algorithm == "fedsgd":
-        size = min(settings.batch_size, len(own))
+        size = settings.images_in_update(len(own))
         epoch, position = divmod(server_round - 1, len(own) // size)
         order = stream(settings.seed, "batches", client, epoch).permutation(own)
         return [order[position * size : (position + 1) * size]]
@@ -35,6 +36,13 @@ def draw_steps(
     count = -(-len(own) // settings.batch_size)
     epochs = [generator.permutation(own) for _ in range(settings.local_epochs)]
     return [step for epoch in epochs for step in np.array_split(epoch, count)]
+
+
+def poisson_steps(
+    own: np.ndarray, mechanism: Mechanism, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Under DP each image joins each step on its own, as the accountant assumes."""
+    return [own[generator.random(len(own)) < mechanism.sample_rate] for _ in range(mechanism.steps)]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """The FLRSP client: train, draw a mask, hand over only what it shares."""
 
+import math
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from clients.batches import Batches, draw_steps
+from clients.batches import Batches, draw_steps, poisson_steps
 from clients.holdings import Holdings, open_dataset
 from clients.training import Trainer
 from clients.witness import ground_truth
@@ -16,9 +16,10 @@ from flrsp.data.store import ImageStore
 from flrsp.masks import share
 from flrsp.network import Network
 from flrsp.plan import Plan
-from flrsp.run_folder import RunFolder
+from flrsp.privacy import mechanism
 from flrsp.seeds import stream, torch_seed
-from flrsp.truth import write_truth
+from flrsp.truth import Truth
+from flrsp.update import Update
 
 
 @lru_cache(maxsize=1)
@@ -30,27 +31,46 @@ def _workbench(plan: Plan) -> tuple[Trainer, ImageStore]:
 
 class FlrspClient(NumPyClient):
     def __init__(self, plan: Plan, holdings: Holdings):
-        self.plan, self.holdings = plan, holdings
+        self.settings, self.holdings = plan.settings, holdings
         self.trainer, self.store = _workbench(plan)
+        self._batches: Batches | None = None
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """Take the flat global weights; return the shared values and their bitmap."""
-        settings, name = self.plan.settings, self.holdings.name
-        server_round = int(config["server-round"])
+        settings, name, own = self.settings, self.holdings.name, self.holdings.train
+        server_round, private = int(config["server-round"]), None
         self.trainer.network.load(parameters[0])
+        if settings.dp_epsilon:
+            from clients.dp import PrivateGradient  # Opacus is slow to import
 
-        def generator(purpose: str) -> np.random.Generator:
-            return stream(settings.seed, purpose, name, server_round)
+            noise = mechanism(settings, len(own))
+            private = PrivateGradient(self.trainer.network, noise, settings.dp_clip, len(own))
+            generator = np.random.default_rng()  # the server must not know any of these draws
+            steps = poisson_steps(own, noise, generator)
+        else:
+            generator = stream(settings.seed, "training", name, server_round)
+            steps = draw_steps(own, settings, name, server_round)
+        torch.manual_seed(torch_seed(generator))
+        self._batches = Batches(self.store, steps, settings.augment, torch_seed(generator))
+        vector, loss = self.trainer.run(self._batches, server_round, private)
+        examples = settings.images_in_update(len(own))
+        mask = stream(settings.seed, "mask", name, server_round)
+        update = share(vector, settings.mask_rate, mask, examples)
+        metrics: dict[str, Scalar] = {"size": update.size}
+        if math.isfinite(loss):
+            metrics["train-loss"] = loss
+        return [update.values, update.bitmap], examples, metrics
 
-        torch.manual_seed(torch_seed(generator("dropout")))
-        steps = draw_steps(self.holdings.train, settings, name, server_round)
-        batches = Batches(self.store, steps, settings.augment, torch_seed(generator("augment")))
-        vector, loss = self.trainer.run(batches, server_round)
-        examples = len(steps[0] if settings.algorithm == "fedsgd" else self.holdings.train)
-        update = share(vector, settings.mask_rate, generator("mask"), examples)
-        if server_round in settings.capture_rounds:
-            truth = ground_truth(batches, generator("strangers"))
-            write_truth(RunFolder(Path(self.plan.folder)).truth, server_round, name, update, truth)
-        return [update.values, update.bitmap], examples, {"size": update.size, "train-loss": loss}
+    def update(self, weights: np.ndarray, server_round: int) -> tuple[Update, dict[str, Scalar]]:
+        """`fit`, with its arrays as an `Update`."""
+        (values, bitmap), examples, metrics = self.fit([weights], {"server-round": server_round})
+        return Update(values, bitmap, int(metrics.pop("size")), examples), metrics
+
+    def truth(self) -> Truth:
+        """The images behind the last update. They are for a scorer, and never sent."""
+        assert self._batches is not None
+        return ground_truth(
+            self._batches, stream(self.settings.seed, "strangers", self.holdings.name)
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 
 from flwr.app import (
     Array,
@@ -19,7 +20,7 @@ from clients.holdings import Holdings, simulated
 from flrsp import wire
 from flrsp.errors import FlrspError
 from flrsp.plan import Plan
-from flrsp.update import Update
+from flrsp.run_folder import RunFolder
 
 Handler = Callable[[RecordDict, Plan, Holdings], RecordDict]
 
@@ -48,11 +49,15 @@ def introduce(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict
 
 def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
     from clients.client import FlrspClient
+    from flrsp.truth import write_truth
 
     weights = wire.decode_vector(content.array_records["arrays"]["weights"])
-    config = {"server-round": int(str(content["config"]["server-round"]))}
-    (values, bitmap), examples, metrics = FlrspClient(plan, holdings).fit([weights], dict(config))
-    update = Update(values, bitmap, int(metrics.pop("size")), examples)
+    server_round = int(str(content["config"]["server-round"]))
+    client = FlrspClient(plan, holdings)
+    update, metrics = client.update(weights, server_round)
+    if server_round in plan.settings.capture_rounds:
+        folder = RunFolder(Path(plan.folder)).truth
+        write_truth(folder, server_round, holdings.name, update, client.truth())
     arrays, header = wire.encode_update(update, ArrayRecord(), Array)
     numbers = header | {name: float(value) for name, value in metrics.items()}
     return RecordDict({"update": arrays, "metrics": MetricRecord(numbers)})

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import INFO
 
+import numpy as np
 from filelock import FileLock, Timeout
 from flwr.app import ConfigRecord
 from flwr.common import log
@@ -18,8 +19,9 @@ from experiments.reports.run import write_run_report
 from flrsp.capture import Protocol
 from flrsp.data.store import ImageStore
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.files import replacing
+from flrsp.files import replacing, write_text
 from flrsp.network import Network
+from flrsp.privacy import epsilon, mechanism
 from flrsp.run_folder import Row, RunFolder
 from strategies.checkpoint import Checkpoint
 from strategies.exchange import exchange
@@ -52,6 +54,7 @@ class Federation:
                 self.finished, self.weights = self.checkpoint.load()
             self.run.rewind_metrics(self.finished)
             self.strategy.roster.available(self.grid)  # start-up is no part of round 1's time
+            self._skip_spent_round()
             while self.finished < self.settings.rounds:
                 self._round(self.finished + 1)
             self.checkpoint.save(self.finished, self.weights)
@@ -61,6 +64,8 @@ class Federation:
 
     def _round(self, server_round: int) -> None:
         started = time.perf_counter()
+        if self.settings.dp_epsilon:
+            write_text(self.run.spent, str(server_round))
         sent = to_record(self.weights)
         messages = self.tapped.configure_train(server_round, sent, ConfigRecord(), self.grid)
         replies = exchange(self.grid, messages, self.settings.round_timeout)
@@ -75,13 +80,32 @@ class Federation:
             "seconds": time.perf_counter() - started,
             **(metrics or {}),
         }
-        self.finished, self.weights = server_round, from_record(arrays)
         if self.strategy.left_out:
             row["left_out"] = self.strategy.left_out
+        self._finish(row, from_record(arrays))
+
+    def _skip_spent_round(self) -> None:
+        """Clients may have answered a DP round that was cut off. Asking again would spend twice."""
+        if self.run.spent.exists() and int(self.run.spent.read_bytes()) > self.finished:
+            empty = {"seconds": 0.0, "clients": 0, "upload_bytes": 0, "lost": True}
+            self._finish({"round": self.finished + 1, **empty}, self.weights)
+
+    def _finish(self, row: Row, weights: np.ndarray) -> None:
+        server_round = self.finished = row["round"]
+        self.weights = weights
+        if self.settings.dp_epsilon:
+            row["epsilon"] = max(
+                epsilon(
+                    [mechanism(self.settings, images).spending(server_round)],
+                    self.settings.dp_delta,
+                )
+                for images in set(self.strategy.roster.examples.values()) - {0}
+            )
         if self.settings.evaluates(server_round):
             row |= self._evaluate()
         self.run.append_metrics(row)  # before the checkpoint: a resume drops lines, never adds
-        self.checkpoint.save_if_due(self.finished, self.weights)
+        if self.settings.dp_epsilon or self.checkpoint.is_due():
+            self.checkpoint.save(self.finished, self.weights)
         log(INFO, "%s", json.dumps(row))
 
     def _evaluate(self) -> Row:

@@ -15,6 +15,7 @@ from flrsp.errors import BadInputError
 from flrsp.layout import Layout
 from flrsp.model_names import require_known_model
 from flrsp.plan import ModelSpec, Plan
+from flrsp.privacy import mechanism
 from flrsp.run_folder import RunFolder
 from flrsp.schedule import default_lr
 from flrsp.settings import Settings
@@ -55,8 +56,10 @@ def prepare(settings: Settings, run: RunFolder, resuming: bool = False) -> Prepa
     image_size = settings.image_size or (usual if fixed else dataset.side)
     spec = models.describe(settings.model, len(dataset.classes), image_size, settings.first_block)
     model = initial_model(settings, spec, resuming)
-    lr = settings.lr or default_lr(settings, transformer=not models.batchnorms(model))
-    settings = settings.but({"image-size": image_size, "lr": lr})
+    lr = settings.lr or default_lr(settings, bool(models.batchnorms(model)))
+    settings = settings.but({"image-size": image_size, "lr": lr * settings.lr_scale, "lr-scale": 1})
+    if settings.dp_epsilon:
+        mechanism(settings, len(dataset.train))  # refuses a budget that no noise can meet
     plan = Plan(settings=settings, model=spec, classes=dataset.classes, folder=str(run.path))
     return Prepared(plan, dataset, model, Layout.of(model, settings.frozen, settings.batchnorm))
 

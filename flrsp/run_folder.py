@@ -46,6 +46,11 @@ class RunFolder:
         return self.path / "report.html"
 
     @property
+    def spent(self) -> Path:
+        """Under DP, the last round that was started."""
+        return self.path / "spent-round"
+
+    @property
     def captures(self) -> Path:
         return self.path / "captures"
 

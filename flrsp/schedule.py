@@ -5,10 +5,10 @@ import math
 from flrsp.settings import Settings
 
 
-def default_lr(settings: Settings, transformer: bool) -> float:
+def default_lr(settings: Settings, has_batchnorm: bool) -> float:
     """A peak learning rate that trains this kind of model with this optimiser."""
     adaptive = settings.algorithm == "fedavg" and settings.optimizer == "adamw"
-    if not transformer:
+    if has_batchnorm and settings.batchnorm == "train":  # which tolerates far larger steps
         return 2e-3 if adaptive else 0.05
     if settings.pretrained or settings.initial_weights:
         return 1e-4 if adaptive else 3e-3

@@ -1,6 +1,6 @@
 """Every setting of a run: its type, its range, its meaning and its default."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -47,6 +47,17 @@ class Settings(Keyed):
     is half."""
     weighting: Literal["examples", "uniform"] = "examples"
     """Weight clients by their example count, or equally as the paper does."""
+    aggregation: Literal["mean", "unbiased"] = "mean"
+    """`mean` is the paper's rule: divide a coordinate's sum by the clients that shared it.
+    `unbiased` divides by their expected number, which loses less accuracy at a high mask rate."""
+
+    dp_epsilon: Annotated[Positive, Field(le=10_000)] | None = None
+    """Train with example-level DP-SGD, spending this budget over the whole run. It implies
+    `batchnorm=frozen`. Unset: no DP."""
+    dp_delta: Annotated[Positive, Field(lt=1)] = 1e-5
+    """The delta of the DP guarantee. Keep it well below one over a client's images."""
+    dp_clip: Positive = 1.0
+    """The largest norm of one image's gradient under DP."""
 
     local_epochs: Count = 1
     """Passes over a client's images in a FedAvg round."""
@@ -57,6 +68,8 @@ class Settings(Keyed):
     lr: Positive | None = None
     """The peak learning rate, a number such as 0.001. Unset: chosen for the model and the
     optimiser."""
+    lr_scale: Positive = 1.0
+    """Multiplies `lr`, so that a study can tune around each model's own default."""
     momentum: Share = 0.9
     """Momentum of the local `sgd` optimiser."""
     weight_decay: Annotated[Real, Field(ge=0)] = 0.0
@@ -69,7 +82,7 @@ class Settings(Keyed):
     """Random shifts of up to an eighth of the side, and mirroring."""
 
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
-    """Seeds the model, the partitions, the batches and the masks."""
+    """Seeds the model, the partitions, the batches and the masks; never DP's draws."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to train. `auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -86,11 +99,26 @@ class Settings(Keyed):
     capture_rounds: Annotated[tuple[Count, ...], Items] = ()
     """Rounds whose updates are stored for `flrsp audit`, such as `1,10`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_statistics_under_dp(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {**values, "batchnorm": "frozen"} if values.get("dp-epsilon") else values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if late := [number for number in self.capture_rounds if number > self.rounds]:
             raise ValueError(f"capture-rounds has round {late[0]}, but rounds={self.rounds}.")
         return self
+
+    def images_in_update(self, images: int) -> int:
+        """How many of a client's `images` one update is made from; under DP, on average."""
+        return min(self.batch_size, images) if self.algorithm == "fedsgd" else images
+
+    def steps(self, images: int) -> int:
+        """Gradient steps in one round of a client with so many images."""
+        return (
+            1 if self.algorithm == "fedsgd" else self.local_epochs * -(-images // self.batch_size)
+        )
 
     def evaluates(self, server_round: int) -> bool:
         every = self.eval_every or max(1, self.rounds // 20)

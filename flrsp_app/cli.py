@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from experiments.audit.options import AuditOptions
+from experiments.study.grid import read_study
 from flrsp.errors import FlrspError
 from flrsp.files import require_unused
 from flrsp.memory import reuse_memory
@@ -43,8 +44,8 @@ Attacks = Annotated[
 ]
 
 
-def _settings(words: list[str] | None) -> Settings:
-    settings = Settings.parse(read_words(words or []))
+def _settings(words: list[str] | None, defaults: dict[str, int] | None = None) -> Settings:
+    settings = Settings.parse((defaults or {}) | read_words(words or []))
     require_known_model(settings.model)
     return settings
 
@@ -95,15 +96,61 @@ def _train(folder: RunFolder, prepared: "Prepared") -> None:
 
 
 @app.command()
-def audit(run: Run, out: Out, budget: Budget = None, attack: Attacks = None) -> None:
+def audit(
+    run: Run,
+    out: Out,
+    budget: Budget = None,
+    attack: Attacks = None,
+    updates: Annotated[
+        int | None, typer.Option(help="Only the first so many of each round.")
+    ] = None,
+) -> None:
     """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
+    options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "updates": updates})
     require_unused(out)
     from experiments.audit.runs import audit_run
 
     with progress_bar("Auditing") as show:
-        options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
         result = audit_run(RunFolder(run), out, options, show)
     _conclude(result, out)
+
+
+@app.command()
+def check(out: Out, words: Words = None, budget: Budget = None, attack: Attacks = None) -> None:
+    """Audit the first update that a site would send from its `dataset`, with no server."""
+    settings = _settings(words, {"clients": 1})
+    options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
+    require_unused(out)
+    from experiments.audit.check import check_update
+
+    with progress_bar("Training one round") as show:
+        result = check_update(settings, out, options, show)
+    _conclude(result, out)
+
+
+@app.command()
+def study(
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE.toml", help="A preset or a file.")],
+    out: Annotated[Path, typer.Option(help="A folder; finished cells in it are skipped.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="Override every cell.")
+    ] = None,
+    part: Annotated[list[str] | None, typer.Option(help="Only this part; repeatable.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Cells to run at once.")] = 1,
+) -> None:
+    """Run a grid of settings and seeds, and write a CSV file and a report."""
+    cells = read_study(name, read_words(words or []), part or [])
+    from experiments.study.runner import run_study
+
+    with progress_bar("Starting") as show:
+        failures = run_study(cells, out.expanduser().resolve(), jobs, show)
+    console.print(
+        f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}"
+    )
+    if failures:
+        raise FlrspError(
+            "\n".join([f"{len(failures)} cell(s) failed; run again to retry.", *failures])
+        )
 
 
 def _conclude(result: "Audit", out: Path) -> None:

@@ -52,6 +52,12 @@ def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
                 console.print(f"Round {row['round']} left out client {client}: {cause}")
             scored = "accuracy" in row
             text = f"Round {row['round']}: accuracy {row['accuracy']:.1%}" if scored else ""
+            if row.get("lost"):
+                console.print(
+                    f"Round {row['round']} was cut off. Its DP budget is spent, so it is skipped."
+                )
+            if text and "epsilon" in row:
+                text += f", epsilon {row['epsilon']:.2f}"
             show(row["round"], rounds, text)
 
         yield on_round

@@ -9,8 +9,13 @@ import torch
 from flrsp.update import CHUNK, Update, count_bits
 
 
-def masked_mean(updates: Sequence[Update], weighting: str = "examples") -> np.ndarray:
+def masked_mean(
+    updates: Sequence[Update], weighting: str = "examples", unbiased: int = 0, mask_rate: float = 0
+) -> np.ndarray:
     """sum(w * mask * value) / sum(w * mask), and 0 where nobody shared.
+
+    The first `unbiased` coordinates are divided by that divisor's expectation instead,
+    sum(w) * (1 - mask_rate), so that on average they take the whole unmasked step.
 
     Updates are added in the order given, one cache-sized chunk at a time, so no update is ever
     made dense and the result does not depend on the number of threads.
@@ -36,7 +41,9 @@ def masked_mean(updates: Sequence[Update], weighting: str = "examples") -> np.nd
                 read[client] += len(shared)
                 np.add.at(total, shared, values if weight == 1 else values * weight)
                 count += mask * weight
-            total /= np.maximum(count, weights.min(), out=count)
+            np.maximum(count, weights.min(), out=count)
+            count[: max(0, unbiased - start)] = weights.sum() * (1 - mask_rate)
+            total /= count
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, bounds, bounds[1:]))

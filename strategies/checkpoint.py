@@ -9,7 +9,7 @@ from flrsp.tensor_files import read_tensors, write_tensors
 
 VERSION = 1
 TIME_SHARE = 0.04
-"""The most of a run's time that `save_if_due` spends."""
+"""The most of a run's time spent on checkpoints that are merely due."""
 
 
 class Checkpoint:
@@ -26,7 +26,6 @@ class Checkpoint:
         write_tensors(self.path, VERSION, {"weights": weights}, {"round": server_round})
         self._due = started + (time.monotonic() - started) / TIME_SHARE
 
-    def save_if_due(self, server_round: int, weights: np.ndarray) -> None:
-        """Skip rounds that are quicker to repeat than to save."""
-        if time.monotonic() >= self._due:
-            self.save(server_round, weights)
+    def is_due(self) -> bool:
+        """False after rounds that are quicker to repeat than to save."""
+        return time.monotonic() >= self._due

@@ -28,7 +28,7 @@ class Roster:
     def __init__(self, plan: Plan):
         self.plan = plan
         self.names: dict[int, str] = {}
-        self._examples: dict[int, int] = {}
+        self.examples: dict[int, int] = {}
 
     def available(self, grid: Grid) -> dict[str, int]:
         """The node of each client that is online and has images, in client order."""
@@ -40,6 +40,6 @@ class Roster:
             if reply.has_error():
                 raise FlrspError(f"A client could not start: {reply.error.reason}")
             about, node = reply.content["client"], reply.metadata.src_node_id
-            self.names[node], self._examples[node] = str(about["name"]), int(str(about["examples"]))
-        ready = {self.names[node]: node for node in online if self._examples.get(node)}
+            self.names[node], self.examples[node] = str(about["name"]), int(str(about["examples"]))
+        ready = {self.names[node]: node for node in online if self.examples.get(node)}
         return {name: ready[name] for name in sorted(ready, key=client_order)}

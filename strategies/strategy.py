@@ -62,7 +62,10 @@ class FlrspStrategy(Strategy):
     ) -> tuple[ArrayRecord, MetricRecord]:
         accepted = self._accept(server_round, replies)
         updates = [update for update, _ in accepted]
-        weights = self._step(server_round, masked_mean(updates, self.settings.weighting))
+        settings = self.settings
+        unbiased = self.layout.trained_size if settings.aggregation == "unbiased" else 0
+        mean = masked_mean(updates, settings.weighting, unbiased, settings.mask_rate)
+        weights = self._step(server_round, mean)
         metrics = MetricRecord(
             {"clients": len(updates), "upload_bytes": sum(update.nbytes for update in updates)}
         )

@@ -40,7 +40,8 @@ class Auditor:
             raise BadInputError(f"There is no attack '{unknown[0]}'. {nearest(unknown[0], names)}")
         self.attacks = [a for a in ATTACKS if a.name in (options.attacks or names)]
         self.device: torch.device = pick_device(options.device)
-        self.done, self.total, self.on_progress = 0, updates + rounds, on_progress
+        self.done, self.total, self.on_progress = 0, updates + rounds + options.example, on_progress
+        self.example = options.example
         self.seconds = options.budget / self.total if options.budget else SECONDS_PER_UPDATE
         self.audit = Audit()
 
@@ -52,8 +53,9 @@ class Auditor:
             self._announce(f"Round {sent.round}, client {capture.client}")
             findings.append(self._examine(capture, truth, self.attacks, self.seconds))
         self.audit.findings += findings
-        self._announce(f"Round {sent.round}, control")
-        self._control(sent, findings)
+        if unproven := [finding for finding in findings if not finding.leaks]:
+            self._announce(f"Round {sent.round}, control")
+            self._control(sent, unproven)
         self.audit.knowledge = {
             "Model": f"{sent.model.name}, input {sent.model.image_size} px",
             "Images": f"{sent.protocol.side} px",
@@ -79,16 +81,15 @@ class Auditor:
         """Put the attacks that ran to the test, in no more time than an update got."""
         ran = {(attempt.attack, attempt.mask_aware) for f in findings for attempt in f.attempts}
         attacks = [attack for attack in self.attacks if (attack.name, attack.mask_aware) in ran]
-        started = time.monotonic()
         case = one_image_update(sent, 0, self.device)
         control = self._examine(*case, attacks, self.seconds, until_proven=findings)
         self.audit.controls[sent.round] = control
         withheld = max((finding.withheld for finding in findings), default=0)
-        left = self.seconds - (time.monotonic() - started)
-        if withheld and control.proven() and left > 0 and not self.audit.examples:
+        if withheld and control.proven() and self.example and not self.audit.examples:
+            self._announce("One image under the same mask")
             proven = [attack for attack in self.attacks if attack.name in control.proven()]
             case = one_image_update(sent, withheld, self.device)
-            self.audit.examples.append(self._examine(*case, proven, left))
+            self.audit.examples.append(self._examine(*case, proven, self.seconds))
 
     def _examine(
         self,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 
 from attacks.target import rebuild
@@ -24,7 +25,10 @@ STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", 
 def one_image_update(
     sent: Broadcast, mask_rate: float, device: torch.device
 ) -> tuple[Capture, Truth]:
-    """The plain gradient of every tensor, with no defence but a mask at `mask_rate`."""
+    """The gradient of every tensor, with no defence but a mask at `mask_rate`.
+
+    Where clients take local steps, it is the sum over two short ones.
+    """
     model = rebuild(sent, device).model
     network = Network(model, sent.model, Layout.of(model, batchnorm="frozen"), device)
     side, mode = sent.protocol.side, "RGB" if sent.protocol.channels == 3 else "L"
@@ -43,11 +47,13 @@ def one_image_update(
         model.eval()
         label = network.logits(image).argmin(1)
     trainer = Trainer(network, Settings.parse({"algorithm": "fedsgd"}))
-    gradient = trainer.run([Batch(image, label)], 1)[0]
+    weights = network.weights.cpu().numpy().copy()
+    gradient = trainer.run([Batch(image, label)], 1)[0].clone()
+    if sent.protocol.kind == "change":  # local steps wake the branches that start at zero
+        network.weights[: len(gradient)] -= 0.01 * F.normalize(gradient, dim=0)
+        gradient += trainer.run([Batch(image, label)], 1)[0]
     protocol = sent.protocol.model_copy(update={"kind": "gradient", "batch_size": 1})
-    undefended = replace(
-        sent, protocol=protocol, layout=network.layout, weights=network.weights.cpu().numpy()
-    )
+    undefended = replace(sent, protocol=protocol, layout=network.layout, weights=weights)
     return Capture(
         undefended, "control", share(gradient, mask_rate, stream(0, "control"), 1)
     ), truth

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from flrsp.keyed import Keyed, Names, Positive
+from flrsp.keyed import Count, Keyed, Names, Positive
 
 SECONDS_PER_UPDATE = 30
 
@@ -10,7 +10,11 @@ SECONDS_PER_UPDATE = 30
 class AuditOptions(Keyed):
     budget: Positive | None = None
     """Seconds for all attacks and controls. Unset: 30 for each update and each control."""
+    updates: Count | None = None
+    """Attack only the first so many updates of each round. Unset: all."""
     attacks: Names = ()
     """Names of the attacks to run. Unset: all that apply."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the attacks run."""
+    example: bool = True
+    """Where an update does not leak, also show what one image under the same mask gives."""

@@ -17,7 +17,8 @@ def audit_run(
     options: AuditOptions,
     on_progress: OnProgress = lambda done, total, text: None,
 ) -> Audit:
-    rounds = {folder: files for folder, files in list_rounds(run.captures).items() if files}
+    stored = list_rounds(run.captures)
+    rounds = {folder: files[: options.updates] for folder, files in stored.items() if files}
     if not rounds:
         raise BadInputError(
             f"{run.path} holds no captures. Train with capture-rounds, such as capture-rounds=1."

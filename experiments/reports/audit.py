@@ -30,10 +30,10 @@ BODY = """
 <p>This update was not part of the run. It is the gradient of one public photograph on the run's
 weights, with the mask as its only defence.</p>
 {% for entry in examples %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}{% endif %}
-<h2>Controls</h2>
+{% if controls %}<h2>Controls</h2>
 <p>Finding nothing counts only if the same attack rebuilds one undefended image on the same
 weights.</p>
-{% for entry in controls %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}
+{% for entry in controls %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}{% endif %}
 <h2>What the attacker was assumed to know</h2>
 <p>The global model, the settings below, and one client's update with its mask and its number of
 images. A <i>mask-blind</i> attack takes withheld values for zeros; a <i>mask-aware</i> one takes

@@ -13,8 +13,9 @@ BODY = """
 <b>{{ "%.1f"|format(100 * last.accuracy) }}% test accuracy</b>{% else %}was trained{% endif %}
 in {{ last.round }} {{ settings.algorithm }} round{{ "s" if last.round > 1 }} at mask rate
 {{ settings["mask-rate"] }}. Clients uploaded {{ sent|filesizeformat }},
-<b>{{ "%.0f"|format(100 * sent / dense) }}%</b> of the {{ dense|filesizeformat }} that dense
-updates take.</p>
+<b>{{ "%.0f"|format(100 * sent / (dense or 1)) }}%</b> of the {{ dense|filesizeformat }} that dense
+updates take.{% if "epsilon" in last %} Each client spent at most
+<b>epsilon {{ "%.2f"|format(last.epsilon) }}</b> at delta {{ settings["dp-delta"] }}.{% endif %}</p>
 {{ gallery(charts) }}
 {% if left_out %}<h2>Replies left out</h2>{{ facts(left_out) }}{% endif %}
 <h2>Data</h2>{{ facts(data) }}
@@ -34,6 +35,8 @@ def write_run_report(run: RunFolder) -> None:
         "Loss": {label: series(rows, key) for key, label in LOSSES.items()},
         "Uploaded so far (MB)": {"FLRSP": (rounds, sent / 1e6), "dense": (rounds, dense / 1e6)},
     }
+    if "epsilon" in rows[-1]:
+        curves["Epsilon spent"] = {"epsilon": series(rows, "epsilon")}
     for title, lines in curves.items():
         with chart(charts, title, "round") as axes:
             for label, (x, y) in lines.items():

@@ -45,3 +45,13 @@ def test_the_mean_step_is_the_plain_one_times_one_minus_r_to_the_n(rate, clients
     ]
     plain = gradients.mean().item()
     assert masked_mean(updates).mean() == pytest.approx(plain * (1 - rate**clients), rel=0.005)
+
+
+def test_the_unbiased_rule_takes_the_whole_step_on_average_and_spares_statistics():
+    updates = [
+        share(torch.full((400_000,), g), 0.8, stream(0, "mask", n), n)
+        for g, n in ((1.0, 1), (5.0, 3))
+    ]
+    step = masked_mean(updates, unbiased=300_000, mask_rate=0.8)
+    assert step[:300_000].mean() == pytest.approx((1 + 5 * 3) / 4, rel=0.01)
+    np.testing.assert_array_equal(step[300_000:], masked_mean(updates)[300_000:])

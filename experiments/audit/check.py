@@ -1,0 +1,36 @@
+"""Auditing the update that a client would send, without a server."""
+
+from pathlib import Path
+
+from clients.client import FlrspClient
+from clients.holdings import simulated
+from experiments.audit.auditor import Auditor, OnProgress
+from experiments.audit.findings import Audit
+from experiments.audit.options import AuditOptions
+from experiments.preparation import prepare
+from flrsp.capture import Broadcast, Capture, Protocol
+from flrsp.run_folder import RunFolder
+from flrsp.settings import Settings
+
+
+def check_update(
+    settings: Settings,
+    out: Path,
+    options: AuditOptions,
+    on_progress: OnProgress = lambda done, total, text: None,
+) -> Audit:
+    """Round 1 of each client that has images, made by the same code that answers a server."""
+    prepared = prepare(settings, RunFolder(out))
+    plan, layout = prepared.plan, prepared.layout
+    weights = layout.flatten(prepared.model.state_dict()).numpy()
+    sent = Broadcast(
+        1, plan.model, Protocol.of(plan.settings, prepared.dataset.side), layout, weights
+    )
+    everyone = (simulated(plan, {"partition-id": number}) for number in range(settings.clients))
+    clients = [FlrspClient(plan, own) for own in everyone if len(own.train)][: options.updates]
+    auditor = Auditor(options, len(clients), 1, on_progress)
+    auditor.examine_round(
+        sent,
+        ((Capture(sent, c.holdings.name, c.update(weights, 1)[0]), c.truth()) for c in clients),
+    )
+    return auditor.finish(out)

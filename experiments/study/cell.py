@@ -1,0 +1,89 @@
+"""Running one cell, and reading back what it found."""
+
+import json
+import shutil
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from experiments.audit.check import check_update
+from experiments.audit.runs import audit_run
+from experiments.launcher import simulate
+from experiments.preparation import reopen_run, start_run
+from experiments.study.grid import Cell
+from flrsp.errors import FlrspError
+from flrsp.files import write_text
+from flrsp.memory import reuse_memory
+from flrsp.run_folder import Row, RunFolder
+
+
+@dataclass(frozen=True)
+class CellFolder:
+    cell: Cell
+    study: Path
+
+    @property
+    def path(self) -> Path:
+        return self.study / "cells" / self.cell.id
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.path / "run")
+
+    @property
+    def audit(self) -> Path:
+        return self.path / "audit"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def finished(self) -> bool:
+        return (self.audit / "audit.json" if self.cell.audit else self.run.report).exists()
+
+    def metrics(self) -> list[Row]:
+        return self.run.metrics()[0] if self.run.report.exists() else []
+
+    def findings(self) -> dict[str, Any]:
+        audited = self.cell.audit and self.finished
+        return json.loads((self.audit / "audit.json").read_bytes()) if audited else {}
+
+    def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
+        """For each update, the best SSIM of any attack, or of the mask-blind or -aware ones."""
+        best: dict[tuple[int, str], float] = {}
+        for row in self.findings().get("results", []):
+            if row["ssim"] and mask_aware in (None, row["mask_aware"]):
+                update = row["round"], row["client"]
+                best[update] = max(best.get(update, -1), *row["ssim"])
+        return list(best.values())
+
+    def execute(self, threads: int) -> None:
+        """Runs in a process of its own, and takes up where an earlier try stopped."""
+        reuse_memory()
+        torch.set_num_threads(threads)
+        try:
+            if self.cell.check and self.cell.audit:
+                check_update(self.cell.settings, self.audit, self.cell.audit)
+                return
+            self._train()
+            if self.cell.audit:
+                audit_run(self.run, self.audit, self.cell.audit)
+        except FlrspError as error:
+            write_text(self.error, str(error))
+        except Exception:
+            write_text(self.error, traceback.format_exc())
+        except KeyboardInterrupt:
+            pass  # the study's own process says so
+
+    def _train(self) -> None:
+        run = self.run
+        if run.settings_file.exists() and not run.report.exists():
+            simulate(run, reopen_run(run))
+        elif not run.report.exists():
+            shutil.rmtree(run.path, ignore_errors=True)  # stopped while the folder was being made
+            simulate(run, start_run(self.cell.settings, run))
+        run.checkpoint.unlink(missing_ok=True)

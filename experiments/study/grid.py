@@ -1,0 +1,124 @@
+"""Reading a study file, and expanding it into cells."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from experiments.audit.options import AuditOptions
+from flrsp.errors import BadInputError, nearest
+from flrsp.keyed import Items, Keyed, Whole
+from flrsp.model_names import require_known_model
+from flrsp.settings import Settings
+from flrsp.settings_files import anchored, read_toml
+
+PRESETS = Path(__file__).with_name("presets")
+MAX_CELLS = 10_000
+Table = dict[str, Any]
+
+
+class Part(Keyed):
+    name: str = "study"
+    """The part's heading in the report."""
+    seeds: Annotated[tuple[Whole, ...], Items] = ()
+    """Every combination runs once for each seed, such as [0, 1, 2]."""
+    settings: Table = Field(default_factory=dict)
+    """A table of settings for every cell."""
+    grid: dict[str, Annotated[list[Any], Items, Field(min_length=1)]] = Field(default_factory=dict)
+    """Axes: a setting with a list of values, or any name with a list of tables of settings."""
+    audit: Table | None = None
+    """A table of audit options. With it, every cell is audited."""
+    check: bool = False
+    """Audit round 1 as `flrsp check` does, and train nothing."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    part: str
+    labels: dict[str, str]
+    """Its place on each axis."""
+    settings: Settings
+    audit: AuditOptions | None
+    check: bool
+
+    @property
+    def id(self) -> str:
+        """Follows from what the cell does, so an edited study reuses exactly what is unchanged."""
+        what = [self.settings.values(), self.audit and self.audit.values(), self.check]
+        return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:12]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{axis}={label}" for axis, label in self.labels.items()) or self.part
+
+    def __str__(self) -> str:
+        return f"{self.part}: {self.label}, seed {self.settings.seed}"
+
+
+def read_study(name: str, overrides: Table, only: Sequence[str] = ()) -> list[Cell]:
+    """Every cell of a preset or a file, validated before any of them runs."""
+    presets = {file.stem: file for file in PRESETS.glob("*.toml")}
+    file = presets.get(name, Path(name))
+    if not file.suffix and not file.exists():
+        raise BadInputError(f"There is no preset '{name}'. {nearest(name, presets)}")
+    common = read_toml(file)
+    tables = common.pop("part", [{}])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadInputError(f"{file}: write each part as [[part]].")
+    base = Part.parse(common)
+    parts = [Part.parse(common | table) for table in tables]
+    parts = [part.but({"grid": base.grid | part.grid}) for part in parts]
+    names = [part.name for part in parts]
+    if missing := sorted(set(only) - set(names)):
+        raise BadInputError(f"The study has no part '{missing[0]}'. {nearest(missing[0], names)}")
+    parts = [part for part in parts if part.name in (only or names)]
+    sizes = (math.prod(map(len, part.grid.values())) * len(part.seeds or [0]) for part in parts)
+    if not 0 < (total := sum(sizes)) <= MAX_CELLS:
+        raise BadInputError(f"The study has {total:,} cells; it may have 1 to {MAX_CELLS:,}.")
+    folder = Path.cwd() if name in presets else file.parent
+    cells = [cell for part in parts for cell in _expand(part, base.settings, overrides, folder)]
+    for model in {cell.settings.model for cell in cells}:
+        require_known_model(model)
+    return cells
+
+
+def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterator[Cell]:
+    audit = (
+        AuditOptions.parse({"example": False} | (part.audit or {}))
+        if part.audit is not None or part.check
+        else None
+    )
+    axes = [[_point(axis, value) for value in values] for axis, values in part.grid.items()]
+    seeds: Sequence[int | None] = part.seeds or [None]
+    for points, seed in product(product(*axes), seeds):
+        values = common | part.settings
+        labels = {}
+        for axis, (label, changes) in zip(part.grid, points, strict=True):
+            values |= changes
+            labels[axis] = label
+        if clash := [key for key in overrides if key in part.grid]:
+            raise BadInputError(f"{clash[0]} is an axis of '{part.name}' and cannot be overridden.")
+        values |= {} if seed is None else {"seed": seed}
+        try:
+            settings = Settings.parse(anchored(values, folder) | overrides)
+        except BadInputError as error:
+            raise BadInputError(f"In '{part.name}': {error}") from None
+        if audit and not part.check and not settings.capture_rounds:
+            settings = settings.but({"capture-rounds": settings.rounds})
+        labels.pop("seed", None)
+        yield Cell(part.name, labels, settings, audit, part.check)
+
+
+def _point(axis: str, value: Any) -> tuple[str, Table]:
+    """The label and the settings of one value on an axis."""
+    if not isinstance(value, dict):
+        return str(value) or "unset", {axis: value}
+    changes = {key: item for key, item in value.items() if key != "name"}
+    described = " ".join(f"{key}={item}" for key, item in changes.items())
+    return str(value.get("name", described or "defaults")), changes

@@ -1,0 +1,58 @@
+"""A study's results as one row for each cell."""
+
+import csv
+import io
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from experiments.study.cell import CellFolder
+from flrsp.files import write_text
+
+
+def summary(folder: CellFolder) -> dict[str, Any]:
+    """The cell's outcome. An SSIM is the median over updates of the best image rebuilt."""
+    rows, audit = folder.metrics(), folder.findings()
+    last = rows[-1] if rows else {}
+    results = [row for row in audit.get("results", []) if row["ssim"]]
+    updates: dict[tuple[int, str], dict[str, Any]] = {}
+    for row in sorted(results, key=lambda row: max(row["ssim"])):
+        updates[row["round"], row["client"]] = row
+
+    def middle(values: list[float]) -> float | None:
+        return median(values) if values else None
+
+    return {
+        "status": "done" if folder.finished else "failed" if folder.error.exists() else "not run",
+        **{key: last.get(key) for key in ("accuracy", "loss", "epsilon")},
+        **{key: sum(row[key] for row in rows) or None for key in ("seconds", "upload_bytes")},
+        "verdict": audit.get("verdict"),
+        "ssim": middle(folder.best_ssims()),
+        "ssim_mask_blind": middle(folder.best_ssims(mask_aware=False)),
+        "ssim_mask_aware": middle(folder.best_ssims(mask_aware=True)),
+        "best_stranger_ssim": middle([max(r["best_stranger_ssim"]) for r in updates.values()]),
+        "chance_ssim": middle([row["chance_ssim"] for row in updates.values()]),
+    }
+
+
+def write_csv(folders: list[CellFolder], path: Path) -> None:
+    rows = [
+        {"part": f.cell.part, "cell": f.cell.label, "id": f.cell.id, **summary(f)}
+        | f.cell.settings.values()
+        for f in folders
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list({key: None for row in rows for key in row}), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value

@@ -1,0 +1,68 @@
+"""Running a study's cells, each in a process of its own, so that one failure ends no other."""
+
+import multiprocessing
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from experiments.audit.auditor import OnProgress
+from experiments.reports.study import write_study_report
+from experiments.study.cell import CellFolder
+from experiments.study.grid import Cell
+from experiments.study.results import write_csv
+from flrsp.errors import BadInputError
+from flrsp.files import require_unused, write_text, writing
+
+
+def run_study(cells: list[Cell], out: Path, jobs: int, on_progress: OnProgress) -> list[str]:
+    """Run what is not finished, write the table and the report, and return what failed."""
+    if not (out / "cells").is_dir():
+        require_unused(out)
+    with writing(out):
+        (out / "cells").mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInputError(f"Another study is running in {out}.") from None
+    folders = [CellFolder(cell, out) for cell in cells]
+    distinct = list({folder.path: folder for folder in folders}.values())
+    with lock:
+        try:
+            _run_all(distinct, jobs, on_progress)
+        finally:
+            write_csv(folders, out / "results.csv")
+            write_study_report(folders, out / "report.html")
+    return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in distinct if not f.finished]
+
+
+def _run_all(folders: list[CellFolder], jobs: int, on_progress: OnProgress) -> None:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["experiments.study.cell"])
+    waiting = [folder for folder in folders if not folder.finished]
+    threads = max(1, torch.get_num_threads() // jobs)
+    running: dict[int, tuple[BaseProcess, CellFolder]] = {}
+    try:
+        while waiting or running:
+            done = len(folders) - len(waiting) - len(running)
+            if waiting and len(running) < jobs:
+                folder = waiting.pop(0)
+                folder.path.mkdir(exist_ok=True)
+                folder.error.unlink(missing_ok=True)
+                process: BaseProcess = context.Process(target=folder.execute, args=(threads,))
+                process.start()
+                running[process.sentinel] = process, folder
+                on_progress(done, len(folders), str(folder.cell))
+                continue
+            ended = wait(list(running))
+            for sentinel in [sentinel for sentinel in running if sentinel in ended]:
+                process, folder = running.pop(sentinel)
+                process.join()
+                if not folder.finished and not folder.error.exists():
+                    write_text(folder.error, f"Its process ended with code {process.exitcode}.")
+        on_progress(len(folders), len(folders), "")
+    finally:
+        for process, _ in running.values():
+            process.kill()
