@@ -16,6 +16,7 @@ from attacks.gaussian import conjugate_gradient, posterior, principal_components
 from attacks.priors import Smoothing
 from attacks.target import Observed, Target
 
+PATCH_DRAWS = 4700
 CG_STEPS = 60
 MOMENTUM = 0.8
 
@@ -56,7 +57,8 @@ class MaskedSolver:
 
     def _fit_rows(self, weight: Observed, components: int) -> tuple[Tensor, Tensor]:
         """The prior's leading patch components, and each row of G in them."""
-        draws = torch.cat([self._patches(self._noise()) for _ in range(24)]).double()
+        images = -(-PATCH_DRAWS // self.embedding.grid**2)
+        draws = torch.cat([self._patches(self._noise()) for _ in range(images)]).double()
         power, basis = principal_components(draws)
         components = min(components, int((power > 1e-9 * power[0]).sum()))
         factors = basis[:, : 2 * components] * power[: 2 * components].sqrt()
