@@ -9,9 +9,10 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from clients.batches import Batches, draw_steps, poisson_steps
-from clients.holdings import Holdings, open_dataset
+from clients.holdings import Holdings
 from clients.training import Trainer
 from clients.witness import ground_truth
+from flrsp.data.dataset import Dataset
 from flrsp.data.store import ImageStore
 from flrsp.masks import share
 from flrsp.network import Network
@@ -23,16 +24,16 @@ from flrsp.update import Update
 
 
 @lru_cache(maxsize=1)
-def _workbench(plan: Plan) -> tuple[Trainer, ImageStore]:
+def _workbench(plan: Plan, dataset: Dataset) -> tuple[Trainer, ImageStore]:
     """The model and the data, which all simulated clients of one worker use in turn."""
     network = Network.planned(plan)
-    return Trainer(network, plan.settings), ImageStore(open_dataset(plan), network.device)
+    return Trainer(network, plan.settings), ImageStore(dataset, network.device)
 
 
 class FlrspClient(NumPyClient):
     def __init__(self, plan: Plan, holdings: Holdings):
         self.settings, self.holdings = plan.settings, holdings
-        self.trainer, self.store = _workbench(plan)
+        self.trainer, self.store = _workbench(plan, holdings.dataset)
         self._batches: Batches | None = None
 
     def fit(
@@ -62,6 +63,14 @@ class FlrspClient(NumPyClient):
         if math.isfinite(loss):
             metrics["train-loss"] = loss
         return [update.values, update.bitmap], examples, metrics
+
+    def evaluate(
+        self, parameters: NDArrays, config: dict[str, Scalar]
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        network = self.trainer.network
+        network.load(parameters[0])
+        scores = network.evaluate(self.store.test_batches(network.spec.image_size))
+        return scores["loss"], len(self.store.dataset.test), {"accuracy": scores["accuracy"]}
 
     def update(self, weights: np.ndarray, server_round: int) -> tuple[Update, dict[str, Scalar]]:
         """`fit`, with its arrays as an `Update`."""

@@ -55,7 +55,9 @@ class PrivateGradient:
         )
         for parameter in clipper.params:
             parameter.summed_grad = torch.zeros_like(parameter)
-        room = 1 << (30 if network.device.type == "cuda" else 27)
+        room = 1 << 27  # values at a time; on a GPU, a part that several workers can each take
+        if network.device.type == "cuda":
+            room = torch.cuda.get_device_properties(network.device).total_memory // 256
         size = max(1, room // (network.layout.trained_size + 200 * network.spec.image_size**2))
         for start in range(0, len(batch.images), size):
             gradients = self._per_image(*(part[start : start + size] for part in batch))

@@ -1,9 +1,10 @@
-"""Answering the server's messages. PyTorch is imported only by those that need it."""
+"""Answering the server's messages. PyTorch is imported only once it is needed."""
 
 from collections.abc import Callable
-from functools import wraps
+from logging import ERROR, WARNING
 from pathlib import Path
 
+import numpy as np
 from flwr.app import (
     Array,
     ArrayRecord,
@@ -14,11 +15,15 @@ from flwr.app import (
     MetricRecord,
     RecordDict,
 )
+from flwr.common import log
 from flwr.common.constant import ErrorCode
 
-from clients.holdings import Holdings, simulated
+from clients import holdings as nodes
+from clients.holdings import Holdings
+from clients.policy import RefusalError, permit_evaluation, permit_update
 from flrsp import wire
 from flrsp.errors import FlrspError
+from flrsp.memory import reuse_memory
 from flrsp.plan import Plan
 from flrsp.run_folder import RunFolder
 
@@ -28,36 +33,57 @@ Handler = Callable[[RecordDict, Plan, Holdings], RecordDict]
 def answering(handler: Handler) -> Callable[[Message, Context], Message]:
     """Give a handler the plan and the node's holdings, and reply with its result or refusal."""
 
-    @wraps(handler)
     def answer(message: Message, context: Context) -> Message:
+        reuse_memory()
         try:
             plan = Plan.model_validate_json(str(message.content["config"]["plan"]))
-            content = handler(message.content, plan, simulated(plan, context.node_config))
+            content = handler(message.content, plan, nodes.holdings_of(plan, context.node_config))
+            return Message(content, reply_to=message)
+        except RefusalError as error:
+            log(WARNING, "Refused: %s", error)
+            reason = f"it refused: {error}"
         except FlrspError as error:
-            refusal = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(error))
-            return Message(refusal, reply_to=message)
-        return Message(content, reply_to=message)
+            log(ERROR, "%s", error)  # it may name private files, so a real site keeps it
+            reason = str(error) if nodes.in_simulation() else "it failed; the site's log says why"
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
 
     return answer
 
 
 def introduce(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
     """Tell the server who this node is. Node ids change between runs; names do not."""
-    about = ConfigRecord({"name": holdings.name, "examples": len(holdings.train)})
-    return RecordDict({"client": about})
+    sizes = {"examples": len(holdings.train), "side": holdings.dataset.side}
+    return RecordDict({"client": ConfigRecord({"name": holdings.name, **sizes})})
 
 
 def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
+    if holdings.site:
+        permit_update(holdings.site, plan.settings, len(holdings.train))
     from clients.client import FlrspClient
     from flrsp.truth import write_truth
 
-    weights = wire.decode_vector(content.array_records["arrays"]["weights"])
     server_round = int(str(content["config"]["server-round"]))
     client = FlrspClient(plan, holdings)
-    update, metrics = client.update(weights, server_round)
-    if server_round in plan.settings.capture_rounds:
+    update, metrics = client.update(_weights(content), server_round)
+    if server_round in plan.settings.capture_rounds and not holdings.site:
         folder = RunFolder(Path(plan.folder)).truth
         write_truth(folder, server_round, holdings.name, update, client.truth())
     arrays, header = wire.encode_update(update, ArrayRecord(), Array)
     numbers = header | {name: float(value) for name, value in metrics.items()}
     return RecordDict({"update": arrays, "metrics": MetricRecord(numbers)})
+
+
+def evaluate(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
+    if holdings.site:
+        permit_evaluation(holdings.site, plan.settings)
+    if not len(holdings.dataset.test):
+        raise RefusalError("this site has no test images")
+    from clients.client import FlrspClient
+
+    loss, examples, metrics = FlrspClient(plan, holdings).evaluate([_weights(content)], {})
+    scores = {"loss": loss, "accuracy": float(metrics["accuracy"]), wire.EXAMPLES: examples}
+    return RecordDict({"metrics": MetricRecord({**scores})})
+
+
+def _weights(content: RecordDict) -> np.ndarray:
+    return wire.decode_vector(content.array_records["arrays"]["weights"])

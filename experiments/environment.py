@@ -2,6 +2,9 @@
 
 import os
 import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from flrsp.files import cache_folder
@@ -16,11 +19,18 @@ NO_OUTSIDE_CONTACT = {
 }
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    """Flower's and Ray's state in `home`, their outside contacts off, the user's caches kept."""
+@contextmanager
+def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
+    """An empty folder for Flower's and Ray's state, and an environment that points them at it,
+    switches their outside contacts off and keeps the user's caches."""
+    with tempfile.TemporaryDirectory(prefix="flrsp-", ignore_cleanup_errors=True) as name:
+        yield Path(name), _environment(Path(name))
+
+
+def _environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes cloud metadata services
     user_caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "OMP_NUM_THREADS")}
+    inherited = {k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"}
     return (
         inherited
         | NO_OUTSIDE_CONTACT
@@ -32,7 +42,7 @@ def private_environment(home: Path) -> dict[str, str]:
             "FLRSP_CACHE": str(cache_folder()),
             "HF_HUB_OFFLINE": "1",  # the launcher has downloaded all that was asked for
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
-            "no_proxy": "127.0.0.1,localhost",
+            "no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', 'localhost')}",
             "PYTHONUNBUFFERED": "1",
         }
     )

@@ -16,7 +16,6 @@ from safetensors.torch import save
 
 from experiments.preparation import Prepared
 from experiments.reports.run import write_run_report
-from flrsp.capture import Protocol
 from flrsp.data.store import ImageStore
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.files import replacing, write_text
@@ -37,13 +36,14 @@ class Federation:
     def __init__(self, grid: Grid, run: RunFolder, prepared: Prepared):
         self.grid, self.run = grid, run
         self.network = Network.planned(prepared.plan, prepared.model)
-        # Naming the device makes a client without the server's GPU fail, not crawl in silence.
-        self.settings = prepared.plan.settings.but({"device": self.network.device.type})
+        self.settings = prepared.plan.settings
+        if not self.settings.on_sites:  # a client without the server's GPU must fail, not crawl
+            self.settings = self.settings.but({"device": self.network.device.type})
         self.plan = prepared.plan.model_copy(update={"settings": self.settings})
-        self.store = ImageStore(prepared.dataset, self.network.device)
-        self.strategy = FlrspStrategy(self.plan, prepared.layout, Roster(self.plan))
-        protocol = Protocol.of(self.settings, prepared.dataset.side)
-        reader = AppReader(self.strategy, protocol)
+        self.store = ImageStore(prepared.dataset, self.network.device) if prepared.dataset else None
+        self.roster = Roster(self.plan)
+        self.strategy = FlrspStrategy(self.plan, prepared.layout, self.roster)
+        reader = AppReader(self.strategy)
         self.tapped = Tap(self.strategy, run.captures, self.settings.capture_rounds, reader)
         self.checkpoint = Checkpoint(run.checkpoint)
         self.finished, self.weights = 0, self.network.weights.cpu().numpy().copy()
@@ -53,7 +53,8 @@ class Federation:
             if self.run.checkpoint.exists():
                 self.finished, self.weights = self.checkpoint.load()
             self.run.rewind_metrics(self.finished)
-            self.strategy.roster.available(self.grid)  # start-up is no part of round 1's time
+            self.roster.wait_for(self.grid, self.settings.clients)
+            self.roster.available(self.grid)  # start-up is no part of round 1's time
             self._skip_spent_round()
             while self.finished < self.settings.rounds:
                 self._round(self.finished + 1)
@@ -70,7 +71,7 @@ class Federation:
         messages = self.tapped.configure_train(server_round, sent, ConfigRecord(), self.grid)
         replies = exchange(self.grid, messages, self.settings.round_timeout)
         try:
-            arrays, metrics = self.tapped.aggregate_train(server_round, replies)
+            arrays, metrics = self.tapped.aggregate_train(server_round, replies.values())
         except FlrspError:
             self.checkpoint.save(self.finished, self.weights)
             raise
@@ -94,23 +95,30 @@ class Federation:
         server_round = self.finished = row["round"]
         self.weights = weights
         if self.settings.dp_epsilon:
-            row["epsilon"] = max(
-                epsilon(
-                    [mechanism(self.settings, images).spending(server_round)],
-                    self.settings.dp_delta,
-                )
-                for images in set(self.strategy.roster.examples.values()) - {0}
-            )
+            row["epsilon"] = self._epsilon()
         if self.settings.evaluates(server_round):
             row |= self._evaluate()
         self.run.append_metrics(row)  # before the checkpoint: a resume drops lines, never adds
-        if self.settings.dp_epsilon or self.checkpoint.is_due():
+        if self.settings.dp_epsilon or self.settings.on_sites or self.checkpoint.is_due():
             self.checkpoint.save(self.finished, self.weights)
         log(INFO, "%s", json.dumps(row))
 
+    def _epsilon(self) -> float:
+        """The most that any client has spent, as if it had taken part in every round."""
+        sizes = {member.examples for member in self.roster.members.values()} - {0}
+        spent = (mechanism(self.settings, images).spending(self.finished) for images in sizes)
+        budget = self.settings.dp_epsilon or 0.0
+        return max((epsilon([each], self.settings.dp_delta) for each in spent), default=budget)
+
     def _evaluate(self) -> Row:
-        self.network.load(self.weights)
-        scores = self.network.evaluate(self.store.test_batches(self.plan.model.image_size))
+        if self.store:
+            self.network.load(self.weights)
+            scores: Row = self.network.evaluate(self.store.test_batches(self.plan.model.image_size))
+        else:
+            arrays, config = to_record(self.weights), ConfigRecord()
+            messages = self.strategy.configure_evaluate(self.finished, arrays, config, self.grid)
+            replies = exchange(self.grid, messages, self.settings.round_timeout)
+            scores = dict(self.strategy.aggregate_evaluate(self.finished, replies.values()) or {})
         return {name: score for name, score in scores.items() if math.isfinite(score)}
 
     def _save_model(self) -> None:

@@ -1,4 +1,4 @@
-"""Simulating a run through the real `flwr run`."""
+"""Starting a run through the real `flwr run`."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from experiments.bundle import stage_app
 from experiments.preparation import Prepared
-from experiments.resources import federation_config
+from experiments.resources import size_clients
 from experiments.superlink import SuperLink, private_superlink
 from flrsp.errors import FlrspError
 from flrsp.memory import REUSE_MEMORY
@@ -17,15 +17,23 @@ OnRound = Callable[[Row], None]
 
 def simulate(run: RunFolder, prepared: Prepared, on_round: OnRound = lambda row: None) -> None:
     """Train a prepared run to its end, from its checkpoint if it has one."""
-    federation = federation_config(prepared.plan.settings, prepared.layout.size)
+    federation = size_clients(prepared.plan.settings, prepared.layout.size)
     with private_superlink(REUSE_MEMORY) as link:
-        try:
-            config = {"out": str(run.path), "resume": True}
-            run_id = link.submit(stage_app(link.home / "flrsp"), config, federation)
-            follow(link, run_id, run, on_round)
-        finally:
-            with suppress(OSError), run.log.open("ab") as log:  # a full disk is reported already
-                log.write(link.log.read_bytes())
+        launch(link, run, on_round, federation)
+
+
+def launch(link: SuperLink, run: RunFolder, on_round: OnRound, federation: str = "") -> None:
+    config = {"out": str(run.path), "resume": True}
+    run_id = link.submit(stage_app(link.home / "flrsp"), config, federation)
+    try:
+        follow(link, run_id, run, on_round)
+    except KeyboardInterrupt:
+        if not federation:  # a server outlives this command, and so would the run
+            link.flwr("stop", run_id)
+        raise
+    finally:
+        with suppress(OSError), run.log.open("ab") as log:  # a full disk is reported already
+            log.write(link.log.read_bytes())
 
 
 def follow(link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound) -> None:

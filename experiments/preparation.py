@@ -1,5 +1,6 @@
 """Everything that can be checked and settled before a federation starts."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,26 +21,35 @@ from flrsp.run_folder import RunFolder
 from flrsp.schedule import default_lr
 from flrsp.settings import Settings
 
+SITE_TIMEOUT = 3600
+
 
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    dataset: Dataset
+    dataset: Dataset | None
+    """With real sites, the server's test set if it has one."""
     model: nn.Module
     layout: Layout
 
     def facts(self) -> dict[str, Any]:
         """What the run folder records beside the settings."""
-        dataset = self.dataset
-        return {
+        facts = {
             "classes": list(self.plan.classes),
             "model": self.plan.model.model_dump(mode="json"),
             "shared_values": self.layout.shared_size,
-            "data_digest": dataset.digest,
-            "client_images": [len(own) for own in partition(dataset, self.plan.settings)],
-            "test_images": len(dataset.test),
-            "held_out": dataset.held_out,
         }
+        if dataset := self.dataset:
+            facts |= {
+                "data_digest": dataset.digest,
+                "test_images": len(dataset.test),
+                "held_out": dataset.held_out,
+            }
+            if not self.plan.settings.on_sites:
+                facts["client_images"] = [
+                    len(own) for own in partition(dataset, self.plan.settings)
+                ]
+        return facts
 
 
 def prepare(settings: Settings, run: RunFolder, resuming: bool = False) -> Prepared:
@@ -47,21 +57,39 @@ def prepare(settings: Settings, run: RunFolder, resuming: bool = False) -> Prepa
     require_known_model(settings.model)
     models.pick_device(settings.device)
     usual, fixed = models.usual_size(settings.model)
-    dataset = load(settings, settings.image_size or usual)
+    if settings.on_sites:
+        settings = _with_site_defaults(settings, usual)
+    dataset = _server_data(settings, settings.image_size or usual)
+    classes = dataset.classes if dataset else settings.classes
+    image_size = settings.image_size or (dataset.side if dataset and not fixed else usual)
+    spec = models.describe(settings.model, len(classes), image_size, settings.first_block)
+    model = initial_model(settings, spec, resuming)
+    lr = settings.lr or default_lr(settings, bool(models.batchnorms(model)))
+    settings = settings.but({"image-size": image_size, "lr": lr * settings.lr_scale, "lr-scale": 1})
+    if settings.dp_epsilon and dataset and not settings.on_sites:
+        mechanism(settings, len(dataset.train))  # refuses a budget that no noise can meet
+    plan = Plan(settings=settings, model=spec, classes=classes, folder=str(run.path))
+    return Prepared(plan, dataset, model, Layout.of(model, settings.frozen, settings.batchnorm))
+
+
+def _with_site_defaults(settings: Settings, image_size: int) -> Settings:
+    """Sites can be absent, so neither the quorum nor the wait may depend on who shows up."""
+    quorum = math.ceil(settings.sampled(settings.clients) / 2)
+    defaults = {"image-size": image_size, "quorum": quorum, "round-timeout": SITE_TIMEOUT}
+    return Settings.parse(defaults | settings.values())
+
+
+def _server_data(settings: Settings, largest_side: int) -> Dataset | None:
+    if settings.on_sites:
+        own = {"dataset": settings.test_data, "test-data": ""}
+        return load(settings.but(own), largest_side, hold_out=False) if settings.test_data else None
+    dataset = load(settings, largest_side)
     if len(dataset.classes) < 2 or not len(dataset.train) or not len(dataset.test):
         raise BadInputError(
             f"dataset={settings.dataset} needs two classes or more, with images to train on and "
             f"to test on. It has {len(dataset.labels)} images of {', '.join(dataset.classes)}."
         )
-    image_size = settings.image_size or (usual if fixed else dataset.side)
-    spec = models.describe(settings.model, len(dataset.classes), image_size, settings.first_block)
-    model = initial_model(settings, spec, resuming)
-    lr = settings.lr or default_lr(settings, bool(models.batchnorms(model)))
-    settings = settings.but({"image-size": image_size, "lr": lr * settings.lr_scale, "lr-scale": 1})
-    if settings.dp_epsilon:
-        mechanism(settings, len(dataset.train))  # refuses a budget that no noise can meet
-    plan = Plan(settings=settings, model=spec, classes=dataset.classes, folder=str(run.path))
-    return Prepared(plan, dataset, model, Layout.of(model, settings.frozen, settings.batchnorm))
+    return dataset
 
 
 def initial_model(settings: Settings, spec: ModelSpec, resuming: bool = False) -> nn.Module:

@@ -11,7 +11,7 @@ from flrsp.settings import Settings
 WORKERS_PER_GPU = 5
 
 
-def federation_config(settings: Settings, model_values: int) -> str:
+def size_clients(settings: Settings, model_values: int) -> str:
     """The value of `flwr run --federation-config`. Flower's default is 2 nodes and no GPU."""
     cores = torch.get_num_threads()
     gpus = torch.cuda.device_count() if pick_device(settings.device).type == "cuda" else 0

@@ -1,6 +1,6 @@
 """Opening the run that a Flower run config describes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from flrsp.settings import Settings
 from flrsp.settings_files import anchored
 
 
-def open_run(config: Mapping[str, Any], run_id: int, nodes: int) -> tuple[RunFolder, Prepared]:
-    """Start the run, or reopen it if `resume` is set. `nodes` is the federation's size."""
+def open_run(
+    config: Mapping[str, Any], run_id: int, nodes: Callable[[], int]
+) -> tuple[RunFolder, Prepared]:
+    """Start the run, or reopen it if `resume` is set. `nodes` counts simulated nodes."""
     values = {key: value for key, value in config.items() if value != ""}
     out = str(values.pop("out", f"~/flrsp-runs/{run_id}"))
     resume = values.pop("resume", False)
@@ -24,10 +26,12 @@ def open_run(config: Mapping[str, Any], run_id: int, nodes: int) -> tuple[RunFol
         raise BadInputError(f"{relative[0]} must be an absolute path under `flwr run`.")
     if resume and values:
         raise BadInputError(f"A resumed run keeps its settings. Leave out {', '.join(values)}.")
-    settings = run.settings() if resume else Settings.parse({"clients": nodes} | here)
-    if settings.clients != nodes:
-        raise BadInputError(
-            f"clients={settings.clients}, but Flower simulates {nodes} nodes. "
-            f'Add --federation-config "num-supernodes={settings.clients}".'
-        )
+    settings = run.settings() if resume else Settings.parse(here)
+    if not settings.on_sites and settings.clients != (count := nodes()):
+        if resume or "clients" in values:
+            raise BadInputError(
+                f"clients={settings.clients}, but Flower simulates {count} nodes. "
+                f'Add --federation-config "num-supernodes={settings.clients}".'
+            )
+        settings = settings.but({"clients": count})
     return run, reopen_run(run) if resume else start_run(settings, run)

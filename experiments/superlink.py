@@ -1,11 +1,7 @@
-"""A private SuperLink for simulation, and Flower's own command line pointed at it."""
+"""Flower's own command line pointed at a SuperLink, and a private one for simulation."""
 
 import json
-import socket
 import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,53 +10,16 @@ from typing import Any
 
 import tomli_w
 
-from experiments.environment import private_environment
+from experiments.environment import private_home
+from experiments.processes import await_port, free_port, is_listening, kept
 from flrsp.errors import FlrspError
-
-START_SECONDS = 120
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-@contextmanager
-def kept(
-    command: list[str], home: Path, environment: Mapping[str, str], log: Path
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a command in the background. It and all it starts end with the block."""
-    keeper = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py")), str(home)]
-    with (
-        log.open("ab") as output,
-        subprocess.Popen(
-            [*keeper, *command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            cwd=home,
-            env=environment,
-            start_new_session=True,
-        ) as process,
-    ):
-        yield process
-
-
-def await_port(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-    raise FlrspError(f"Flower did not start:\n{log.read_text(errors='replace')[-2000:]}")
 
 
 @dataclass(frozen=True)
 class SuperLink:
     home: Path
     environment: Mapping[str, str]
-    process: subprocess.Popen[bytes]
+    port: int
 
     @property
     def log(self) -> Path:
@@ -78,11 +37,15 @@ class SuperLink:
             raise FlrspError(f"`flwr {arguments[0]}` failed: {cause}")
         return answer
 
-    def submit(self, app: Path, run_config: Mapping[str, Any], federation: str) -> str:
+    def submit(self, app: Path, run_config: Mapping[str, Any], federation: str = "") -> str:
         """Start a run through `flwr run` and return its id."""
         config = self.home / "run-config.toml"
         config.write_text(tomli_w.dumps(run_config), encoding="utf-8")
-        options = ["--run-config", str(config), "--federation-config", federation]
+        options = [
+            "--run-config",
+            str(config),
+        ]
+        options += ["--federation-config", federation] if federation else []
         return str(self.flwr("run", str(app), *options)["run-id"])
 
     @contextmanager
@@ -102,25 +65,35 @@ class SuperLink:
 
     def failure(self, run_id: str) -> str:
         """Why a run ended. `flwr run` itself exits 0 when the ServerApp raises."""
-        if self.process.poll() is not None:
+        if not is_listening(self.port):
             return "The SuperLink stopped."
         (run,) = self.flwr("list", "--run-id", run_id)["runs"]
         details = str(run.get("status-details") or run["status"])
         return details.split(" failed with exception: ", 1)[-1]
 
 
+def connect(
+    home: Path, environment: Mapping[str, str], port: int, authority: Path | None = None
+) -> SuperLink:
+    """Point the `flwr` commands that run in `home` at a SuperLink on this host."""
+    security = {"root-certificates": str(authority)} if authority else {"insecure": True}
+    config = {"superlink": {"default": "own", "own": {"address": f"127.0.0.1:{port}", **security}}}
+    (home / "flwr").mkdir(exist_ok=True)
+    (home / "flwr" / "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
+    return SuperLink(home, environment, port)
+
+
 @contextmanager
 def private_superlink(extra_environment: Mapping[str, str]) -> Iterator[SuperLink]:
     """Flower's shared local SuperLink would give every run its first caller's code and files."""
-    with tempfile.TemporaryDirectory(prefix="flrsp-", ignore_cleanup_errors=True) as name:
-        home, port = Path(name), free_port()
-        environment = private_environment(home) | dict(extra_environment)
-        connection = {"address": f"127.0.0.1:{port}", "insecure": True}
-        config = {"superlink": {"default": "private", "private": connection}}
-        (home / "flwr").mkdir()
-        (home / "flwr" / "config.toml").write_text(tomli_w.dumps(config))
+    with private_home() as (home, environment):
+        environment, port, log = (
+            environment | dict(extra_environment),
+            free_port(),
+            home / "superlink.log",
+        )
+        environment.pop("OMP_NUM_THREADS", None)  # or Ray gives every client that many threads
         command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
-        log = home / "superlink.log"
         with kept([*command, "--port", str(port)], home, environment, log) as process:
             await_port(port, process, log)
-            yield SuperLink(home, environment, process)
+            yield connect(home, environment, port)

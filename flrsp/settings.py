@@ -9,7 +9,12 @@ from flrsp.keyed import Count, Items, Keyed, Names, Positive, Real, Share, Whole
 
 class Settings(Keyed):
     dataset: str = "photos"
-    """`photos` (embedded), `cifar10`, a hub id, or a folder of images or parquet files."""
+    """`photos` (embedded), `cifar10`, a hub id, or a folder of images or parquet files.
+    `sites` trains on each deployed site's own images."""
+    classes: Names = ()
+    """The class names in order. Needed with `dataset=sites`. Unset: those of the dataset."""
+    test_data: str | None = None
+    """With `dataset=sites`, a folder of test images on the server. Unset: the sites evaluate."""
     max_train: Count | None = None
     """Train on a seeded subset of this many images. Unset: all."""
     max_test: Count | None = None
@@ -39,7 +44,9 @@ class Settings(Keyed):
     algorithm: Literal["fedavg", "fedsgd"] = "fedavg"
     """A round is local epochs (`fedavg`) or one batch's gradient (`fedsgd`)."""
     clients: Annotated[Count, Field(le=1000)] = 5
-    """Number of clients."""
+    """Number of clients; with `dataset=sites`, the sites to wait for at the start."""
+    fraction: Annotated[Positive, Field(le=1)] = 1.0
+    """Share of the available clients that is asked in each round."""
     rounds: Annotated[Count, Field(le=1_000_000)] = 10
     """Number of rounds."""
     mask_rate: Share = 0.5
@@ -93,9 +100,10 @@ class Settings(Keyed):
     eval_every: Count | None = None
     """Rounds between evaluations; the last round always has one. Unset: about 20 in a run."""
     quorum: Count | None = None
-    """Fewest valid updates with which a round counts. Unset: half of the clients asked."""
+    """Fewest valid updates with which a round counts. Unset: half of the clients asked, or
+    of the sites that would be if all were there."""
     round_timeout: Positive | None = None
-    """Seconds to wait for a round's replies. Unset: no limit."""
+    """Seconds to wait for a round's replies. Unset: no limit in simulation, an hour for sites."""
     capture_rounds: Annotated[tuple[Count, ...], Items] = ()
     """Rounds whose updates are stored for `flrsp audit`, such as `1,10`."""
 
@@ -108,7 +116,22 @@ class Settings(Keyed):
     def _consistent(self) -> Self:
         if late := [number for number in self.capture_rounds if number > self.rounds]:
             raise ValueError(f"capture-rounds has round {late[0]}, but rounds={self.rounds}.")
+        if self.on_sites and len(self.classes) < 2:
+            raise ValueError("dataset=sites needs classes, such as classes=cat,dog.")
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes names a class twice.")
+        if self.test_data and not self.on_sites:
+            raise ValueError("test-data goes with dataset=sites. Other datasets bring their own.")
+        if (self.quorum or 1) > (asked := self.sampled(self.clients)):
+            raise ValueError(f"quorum={self.quorum}, but a round asks only {asked} clients.")
         return self
+
+    @property
+    def on_sites(self) -> bool:
+        return self.dataset == "sites"
+
+    def sampled(self, available: int) -> int:
+        return min(available, max(1, round(self.fraction * available)))
 
     def images_in_update(self, images: int) -> int:
         """How many of a client's `images` one update is made from; under DP, on average."""

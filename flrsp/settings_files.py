@@ -8,7 +8,7 @@ from typing import Any
 
 from flrsp.errors import BadInputError
 
-PATH_KEYS = ("dataset", "initial-weights")
+PATH_KEYS = ("dataset", "test-data", "initial-weights")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _is_path(dataset: str, folder: Path) -> bool:
     """A mistyped folder must not be sent to the hub as an id."""
-    if dataset in ("photos", "cifar10"):
+    if dataset in ("photos", "cifar10", "sites"):
         return False
     hub_id = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", dataset, re.ASCII)
     return not hub_id or (folder / hub_id[1]).exists()

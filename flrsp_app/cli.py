@@ -9,7 +9,7 @@ import typer
 
 from experiments.audit.options import AuditOptions
 from experiments.study.grid import read_study
-from flrsp.errors import FlrspError
+from flrsp.errors import BadInputError, FlrspError
 from flrsp.files import require_unused
 from flrsp.memory import reuse_memory
 from flrsp.model_names import require_known_model
@@ -35,6 +35,9 @@ Words = Annotated[
 ]
 Out = Annotated[Path, typer.Option(help="A new folder for the results.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Server = Annotated[
+    Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
+]
 Budget = Annotated[
     float | None, typer.Option(help="Seconds for all attacks. Default: 30 for each update.")
 ]
@@ -51,44 +54,60 @@ def _settings(words: list[str] | None, defaults: dict[str, int] | None = None) -
 
 
 @app.command()
-def run(out: Out, words: Words = None) -> None:
-    """Simulate a federation through `flwr run`."""
+def run(out: Out, words: Words = None, server: Server = None) -> None:
+    """Simulate a federation through `flwr run`, or train on deployed sites."""
     settings, folder = _settings(words), RunFolder(out.expanduser().resolve())
     folder.require_unused()
+    _require_fitting(settings, server)
     with console.status("Preparing the data and the model"):
         from experiments.preparation import start_run
 
         prepared = start_run(settings, folder)
-    _train(folder, prepared)
+    _train(folder, prepared, server)
 
 
 @app.command()
-def resume(run: Run) -> None:
+def resume(run: Run, server: Server = None) -> None:
     """Continue a stopped run from its checkpoint."""
     folder = RunFolder(run.expanduser().resolve())
-    folder.settings()
+    settings = folder.settings()
     if folder.report.exists():
         console.print(f"This run has finished. Report: {folder.report}")
         return
+    _require_fitting(settings, server)
     from experiments.federation import exclusive
     from experiments.preparation import reopen_run
 
     with exclusive(folder):
         prepared = reopen_run(folder)
-    _train(folder, prepared)
+    _train(folder, prepared, server)
 
 
-def _train(folder: RunFolder, prepared: "Prepared") -> None:
-    from experiments.launcher import simulate
+def _require_fitting(settings: Settings, server: Path | None) -> None:
+    if settings.on_sites != bool(server):
+        raise BadInputError("dataset=sites and --server FOLDER go together.")
+    if server:
+        from experiments.deployment.server import require_running
+
+        require_running(server)
+
+
+def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None:
+    from experiments.deployment.server import running_server
+    from experiments.launcher import launch, simulate
 
     facts = folder.facts()
-    if facts["held_out"]:
+    if facts.get("held_out"):
         console.print(f"No test split: {facts['test_images']} images are held out, by the seed.")
-    if empty := facts["client_images"].count(0):
+    if empty := facts.get("client_images", []).count(0):
         console.print(f"{empty} of the clients got no images and will not train.")
     try:
         with round_progress(prepared.plan.settings.rounds) as on_round:
-            simulate(folder, prepared, on_round)
+            if server:
+                with running_server(server.resolve()) as link:
+                    launch(link, folder, on_round)
+            else:
+                simulate(folder, prepared, on_round)
     except KeyboardInterrupt:
         errors.print(f"Stopped. To continue: flrsp resume {folder.path}")
         raise typer.Exit(130) from None
@@ -157,6 +176,43 @@ def _conclude(result: "Audit", out: Path) -> None:
     console.print(f"Verdict: {result.verdict}. {result.sentence}")
     console.print(f"Report: {out.resolve() / 'report.html'}")
     raise typer.Exit({"no-leak-found": 0, "leaks": 3, "inconclusive": 4}[result.verdict])
+
+
+@app.command()
+def deploy(
+    host: Annotated[str, typer.Option(help="The server's name or address, as sites reach it.")],
+    site: Annotated[list[str], typer.Option(help="A site's name; repeatable.")],
+    out: Out,
+    port: Annotated[int | None, typer.Option(help="For the sites. Default: 9092.")] = None,
+    control_port: Annotated[int | None, typer.Option(help="On loopback. Default: 9093.")] = None,
+    listen: Annotated[str | None, typer.Option(help="The interface. Default: all.")] = None,
+) -> None:
+    """Write certificates, keys and start commands for a server and its sites."""
+    from experiments.deployment.kit import Address, write_kit
+
+    given = {"host": host, "port": port, "control-port": control_port, "listen": listen}
+    write_kit(out, Address.parse({k: v for k, v in given.items() if v is not None}), site)
+    console.print(
+        f"On {host}: flrsp serve {out / 'server'}\n"
+        f"Give each site its own folder from {out / 'sites'}, and delete that copy here.\n"
+        "At each site: set data in site.toml, then flrsp join FOLDER"
+    )
+
+
+@app.command()
+def serve(folder: Path) -> None:
+    """Run a deployment's server until it is stopped."""
+    from experiments.deployment import server
+
+    server.serve(folder.resolve(), console.print)
+
+
+@app.command()
+def join(folder: Path) -> None:
+    """Run a deployment's site until it is stopped."""
+    from experiments.deployment import node
+
+    node.join(folder.resolve(), console.print)
 
 
 @app.command()

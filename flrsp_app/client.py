@@ -7,3 +7,4 @@ from clients import handlers
 app = ClientApp()
 app.query()(handlers.answering(handlers.introduce))
 app.train()(handlers.answering(handlers.train))
+app.evaluate()(handlers.answering(handlers.evaluate))

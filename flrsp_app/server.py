@@ -12,5 +12,5 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    run, prepared = open_run(context.run_config, context.run_id, count_nodes(grid))
+    run, prepared = open_run(context.run_config, context.run_id, lambda: count_nodes(grid))
     Federation(grid, run, prepared).train()

@@ -13,14 +13,15 @@ from strategies.strategy import FlrspStrategy, from_record
 @dataclass(frozen=True)
 class AppReader:
     strategy: FlrspStrategy
-    protocol: Protocol
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Broadcast:
         model, layout = self.strategy.plan.model, self.strategy.layout
-        return Broadcast(server_round, model, self.protocol, layout, from_record(arrays))
+        side = max((member.side for member in self.strategy.roster.members.values()), default=0)
+        protocol = Protocol.of(self.strategy.settings, side)
+        return Broadcast(server_round, model, protocol, layout, from_record(arrays))
 
     def client(self, reply: Message) -> str:
-        return self.strategy.roster.names[reply.metadata.src_node_id]
+        return self.strategy.roster.members[reply.metadata.src_node_id].name
 
     def update(self, reply: Message, sent: Broadcast) -> Update:
         return wire.decode_update(reply.content)

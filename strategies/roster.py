@@ -1,13 +1,22 @@
 """Which client each Flower node is."""
 
 import time
+from dataclasses import dataclass
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from flrsp.errors import FlrspError
+from flrsp.errors import BadInputError
 from flrsp.plan import Plan
-from strategies.exchange import exchange
+from strategies.exchange import content_of, exchange
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    examples: int
+    side: int
+    """The resolution of its images."""
 
 
 def client_order(name: str) -> tuple[int, str]:
@@ -26,20 +35,36 @@ def count_nodes(grid: Grid) -> int:
 
 class Roster:
     def __init__(self, plan: Plan):
-        self.plan = plan
-        self.names: dict[int, str] = {}
-        self.examples: dict[int, int] = {}
+        self.plan, self.timeout = plan, plan.settings.round_timeout
+        self.members: dict[int, Member] = {}
+        self.unknown: dict[str, str] = {}
+        """Nodes that are online but did not say who they are, and why."""
+
+    def wait_for(self, grid: Grid, nodes: int) -> None:
+        """Until so many nodes are online, for one round's timeout at the most."""
+        deadline = time.monotonic() + (self.timeout or 0)
+        while len(list(grid.get_node_ids())) < nodes and time.monotonic() < deadline:
+            time.sleep(0.5)
 
     def available(self, grid: Grid) -> dict[str, int]:
         """The node of each client that is online and has images, in client order."""
-        online = list(grid.get_node_ids())
-        content = RecordDict({"config": ConfigRecord({"plan": self.plan.to_json()})})
-        unknown = [node for node in online if node not in self.names]
-        queries = [Message(content, node, MessageType.QUERY) for node in unknown]
-        for reply in exchange(grid, queries, self.plan.settings.round_timeout):
-            if reply.has_error():
-                raise FlrspError(f"A client could not start: {reply.error.reason}")
-            about, node = reply.content["client"], reply.metadata.src_node_id
-            self.names[node], self.examples[node] = str(about["name"]), int(str(about["examples"]))
-        ready = {self.names[node]: node for node in online if self.examples.get(node)}
+        online, self.unknown = list(grid.get_node_ids()), {}
+        self._introduce(grid, [node for node in online if node not in self.members])
+        ready: dict[str, int] = {}
+        for node, member in self.members.items():
+            if node in online and member.examples and ready.setdefault(member.name, node) != node:
+                self.unknown[f"node {node}"] = f"another node is already called {member.name}"
         return {name: ready[name] for name in sorted(ready, key=client_order)}
+
+    def _introduce(self, grid: Grid, nodes: list[int]) -> None:
+        content = RecordDict({"config": ConfigRecord({"plan": self.plan.to_json()})})
+        queries = [Message(content, node, MessageType.QUERY, ttl=self.timeout) for node in nodes]
+        replies = exchange(grid, queries, self.timeout)
+        for node in nodes:
+            try:
+                about = {k: str(v) for k, v in content_of(replies.get(node))["client"].items()}
+                self.members[node] = Member(
+                    about["name"], int(about["examples"]), int(about["side"])
+                )
+            except (BadInputError, KeyError, ValueError) as error:
+                self.unknown[f"node {node}"] = str(error)

@@ -1,8 +1,9 @@
 """The FLRSP strategy, for FedSGD and FedAvg on one flat vector."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from logging import INFO, WARNING
+from typing import Any
 
 import numpy as np
 from flwr.app import (
@@ -23,8 +24,10 @@ from flrsp.errors import BadInputError, FlrspError
 from flrsp.layout import Layout
 from flrsp.plan import Plan
 from flrsp.schedule import learning_rate
+from flrsp.seeds import stream
 from flrsp.update import Update
 from strategies.aggregate import masked_mean
+from strategies.exchange import content_of
 from strategies.roster import Roster
 
 
@@ -43,7 +46,7 @@ class FlrspStrategy(Strategy):
         self.plan, self.settings, self.layout, self.roster = plan, plan.settings, layout, roster
         self.left_out: dict[str, str] = {}
         """The clients whose reply did not count in the last round, and why."""
-        self._asked: dict[str, int] = {}
+        self._asked: dict[str, Message] = {}
         self._weights = np.empty(0, np.float32)
 
     def summary(self) -> None:
@@ -52,10 +55,27 @@ class FlrspStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._weights, self._asked = from_record(arrays), self.roster.available(grid)
+        self.roster.wait_for(grid, self.settings.quorum or 1)
+        available = list(self.roster.available(grid).items())
+        order = stream(self.settings.seed, "sample", server_round).permutation(len(available))
+        chosen = sorted(order[: self.settings.sampled(len(available))])
+        nodes = dict(available[position] for position in chosen)
+        self._weights = from_record(arrays)
+        return self._ask(MessageType.TRAIN, server_round, arrays, config, nodes)
+
+    def _ask(
+        self,
+        kind: str,
+        server_round: int,
+        arrays: ArrayRecord,
+        config: ConfigRecord,
+        nodes: dict[str, int],
+    ) -> list[Message]:
+        """Messages expire with the round, so a site that comes back does no stale work."""
         config = ConfigRecord({**config, "plan": self.plan.to_json(), "server-round": server_round})
-        content = RecordDict({"arrays": arrays, "config": config})
-        return [Message(content, node, MessageType.TRAIN) for node in self._asked.values()]
+        content, ttl = RecordDict({"arrays": arrays, "config": config}), self.settings.round_timeout
+        self._asked = {name: Message(content, node, kind, ttl=ttl) for name, node in nodes.items()}
+        return list(self._asked.values())
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -76,11 +96,11 @@ class FlrspStrategy(Strategy):
 
     def _accept(self, server_round: int, replies: Iterable[Message]) -> list[tuple[Update, float]]:
         """The valid updates and their training losses, in client order."""
-        by_node = {reply.metadata.src_node_id: reply for reply in replies}
-        accepted, self.left_out = [], {}
-        for name, node in self._asked.items():
+        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
+        accepted, self.left_out = [], dict(self.roster.unknown)
+        for name, question in self._asked.items():
             try:
-                accepted.append(self._read(by_node.get(node)))
+                accepted.append(self._read(content_of(answers.get(question.metadata.message_id))))
             except BadInputError as error:
                 self.left_out[name] = str(error)
                 log(WARNING, "Round %d: left out client %s: %s", server_round, name, error)
@@ -93,14 +113,10 @@ class FlrspStrategy(Strategy):
             )
         return accepted
 
-    def _read(self, reply: Message | None) -> tuple[Update, float]:
-        if reply is None:
-            raise BadInputError("it did not reply in time")
-        if reply.has_error():
-            raise BadInputError(reply.error.reason)
-        update = wire.decode_update(reply.content)
+    def _read(self, content: RecordDict) -> tuple[Update, float]:
+        update = wire.decode_update(content)
         update.validate(self.layout.shared_size)
-        loss = reply.content["metrics"].get("train-loss")
+        loss = content["metrics"].get("train-loss")
         return update, loss if isinstance(loss, float) else math.nan
 
     def _step(self, server_round: int, mean: np.ndarray) -> np.ndarray:
@@ -119,9 +135,26 @@ class FlrspStrategy(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return []
+        """Only those whose update just counted are asked, so a lost site costs one timeout."""
+        answered = {
+            n: m.metadata.dst_node_id for n, m in self._asked.items() if n not in self.left_out
+        }
+        if not self.settings.on_sites or self.settings.dp_epsilon:
+            return []
+        return self._ask(MessageType.EVALUATE, server_round, arrays, config, answered)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        return None
+        """The mean over all of the sites' test images."""
+        keys = (wire.EXAMPLES, "accuracy", "loss")
+        reports: list[Mapping[str, Any]] = [
+            r.content.metric_records.get("metrics", {}) for r in replies if r.has_content()
+        ]
+        rows = [[report.get(key) for key in keys] for report in reports]
+        valid = sorted(row for row in rows if all(isinstance(x, int | float) for x in row))
+        examples, accuracy, loss = np.array(valid, float).reshape(-1, 3).T
+        if not examples.sum() > 0:
+            return None
+        scores = {"accuracy": accuracy, "loss": loss}
+        return MetricRecord({k: float(np.average(v, weights=examples)) for k, v in scores.items()})

@@ -38,9 +38,10 @@ class Tap(Wrapper):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        messages = super().configure_train(server_round, arrays, config, grid)
         wanted = server_round in self.rounds
         self._sent = self.reader.broadcast(server_round, arrays) if wanted else None
-        return super().configure_train(server_round, arrays, config, grid)
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -9,6 +9,7 @@ from experiments.audit.findings import Audit
 from experiments.audit.options import AuditOptions
 from experiments.preparation import prepare
 from flrsp.capture import Broadcast, Capture, Protocol
+from flrsp.errors import BadInputError
 from flrsp.run_folder import RunFolder
 from flrsp.settings import Settings
 
@@ -20,13 +21,16 @@ def check_update(
     on_progress: OnProgress = lambda done, total, text: None,
 ) -> Audit:
     """Round 1 of each client that has images, made by the same code that answers a server."""
+    if settings.on_sites:
+        raise BadInputError("Set dataset to the folder of this site's own images.")
     prepared = prepare(settings, RunFolder(out))
+    assert prepared.dataset is not None
     plan, layout = prepared.plan, prepared.layout
     weights = layout.flatten(prepared.model.state_dict()).numpy()
     sent = Broadcast(
         1, plan.model, Protocol.of(plan.settings, prepared.dataset.side), layout, weights
     )
-    everyone = (simulated(plan, {"partition-id": number}) for number in range(settings.clients))
+    everyone = (simulated(plan, number) for number in range(settings.clients))
     clients = [FlrspClient(plan, own) for own in everyone if len(own.train)][: options.updates]
     auditor = Auditor(options, len(clients), 1, on_progress)
     auditor.examine_round(

@@ -45,7 +45,9 @@ def write_run_report(run: RunFolder) -> None:
             if len(lines) > 1:
                 axes.legend(frameon=False)
     causes = Counter(pair for row in rows for pair in row.get("left_out", {}).items())
-    held_out = " (a seeded held-out split: the data has no test set)" if facts["held_out"] else ""
+    held_out = (
+        " (a seeded held-out split: the data has no test set)" if facts.get("held_out") else ""
+    )
     values = {
         "settings": run.settings().values(),
         "last": rows[-1],
@@ -55,8 +57,8 @@ def write_run_report(run: RunFolder) -> None:
         "left_out": {f"Client {c}: {why}": f"{n} round(s)" for (c, why), n in causes.items()},
         "data": {
             "Classes": facts["classes"],
-            "Images at each client": facts["client_images"],
-            "Test images": f"{facts['test_images']}{held_out}",
+            "Images at each client": facts.get("client_images", "kept at the sites"),
+            "Test images": f"{facts.get('test_images', 'kept at the sites')}{held_out}",
         },
     }
     write_page(run.report, f"FLRSP run: {run.path.name}", BODY, values)

@@ -18,7 +18,7 @@ from flrsp.data.source import Example, Source
 from flrsp.errors import BadInputError
 from flrsp.files import cache_folder, replacing, write_text
 
-VERSION = 1
+VERSION = 2
 MAX_IMAGES = 5_000_000
 
 
@@ -28,6 +28,8 @@ class Decoded:
     """uint8 of shape (count, 3, side, side), mapped from disk."""
     labels: np.ndarray
     is_test: np.ndarray
+    identities: np.ndarray
+    """Equal for images whose pixels are."""
     classes: tuple[str, ...]
     digest: str
     """Of the pixels, labels and splits."""
@@ -46,6 +48,7 @@ def decoded(key: str, source: Callable[[], Source], largest_side: int) -> Decode
         np.asarray(np.memmap(pixels, np.uint8, "r", shape=shape)),
         np.array(about["labels"], np.int64),
         np.array(about["is_test"], bool),
+        np.array(about["identities"], np.int64),
         tuple(about["classes"]),
         about["digest"],
     )
@@ -71,15 +74,20 @@ def _decode_all(source: Source, largest_side: int, pixels: Path, index: Path) ->
     classes = source.classes() or sorted(names, key=lambda n: (int(n) if numeric else 0, n))
     numbers = {name: number for number, name in enumerate(classes)}
     digest = hashlib.sha256(repr(found).encode())
+    identities, size = [], 3 * side * side
     with replacing(pixels) as scratch, scratch.open("wb") as file:
         for block in _blocks(source.examples(), side):
             digest.update(block)
+            for start in range(0, len(block), size):
+                pixels_hash = hashlib.sha256(block[start : start + size]).digest()
+                identities.append(int.from_bytes(pixels_hash[:7]))
             file.write(block)
     about = {
         "side": side,
         "classes": classes,
         "labels": [numbers[label] for label, _ in found],
         "is_test": [test for _, test in found],
+        "identities": identities,
         "digest": digest.hexdigest(),
     }
     write_text(index, json.dumps(about))

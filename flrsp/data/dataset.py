@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
 from flrsp.data.cache import Decoded, decoded
 from flrsp.data.folders import image_folder, visible_files
 from flrsp.data.photos import photos
-from flrsp.errors import BadInputError
+from flrsp.errors import BadInputError, nearest
 from flrsp.seeds import stream
 from flrsp.settings import Settings
 
@@ -17,12 +18,13 @@ HUB_ALIASES = {"cifar10": "uoft-cs/cifar10"}
 HELD_OUT_SHARE = 0.2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """`train` and `test` index into `images` and `labels`."""
 
     images: np.ndarray
     labels: np.ndarray
+    identities: np.ndarray
     classes: tuple[str, ...]
     train: np.ndarray
     test: np.ndarray
@@ -34,14 +36,38 @@ class Dataset:
     def side(self) -> int:
         return int(self.images.shape[-1])
 
+    def distinct(self, indices: np.ndarray) -> np.ndarray:
+        """`indices` without later copies of the same picture."""
+        return indices[np.sort(np.unique(self.identities[indices], return_index=True)[1])]
 
-def load(settings: Settings, largest_side: int) -> Dataset:
+
+def load(settings: Settings, largest_side: int, hold_out: bool = True) -> Dataset:
+    """Without `hold_out`, a source that has no test split is all for testing."""
     data = _decoded(settings.dataset, largest_side)
-    held_out = not data.is_test.any()
-    is_test = _hold_out(data.labels, settings.seed) if held_out else data.is_test
+    classes = tuple(normalize("NFC", name) for name in settings.classes) or data.classes
+    present = [data.classes[label] for label in np.unique(data.labels)]
+    if strange := [name for name in present if name not in classes]:
+        raise BadInputError(
+            f"{settings.dataset} has the class '{strange[0]}', which is not in classes. "
+            + nearest(strange[0], classes)
+        )
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = np.array([numbers.get(name, -1) for name in data.classes])[data.labels]
+    is_test, held_out = data.is_test, not data.is_test.any()
+    if held_out:
+        is_test = _hold_out(labels, settings.seed) if hold_out else ~is_test
     train = _subset(np.flatnonzero(~is_test), settings.max_train, settings.seed)
     test = _subset(np.flatnonzero(is_test), settings.max_test, settings.seed)
-    return Dataset(data.images, data.labels, data.classes, train, test, held_out, data.digest)
+    return Dataset(
+        data.images,
+        labels,
+        data.identities,
+        classes,
+        train,
+        test,
+        held_out and hold_out,
+        data.digest,
+    )
 
 
 def _decoded(name: str, largest_side: int) -> Decoded:

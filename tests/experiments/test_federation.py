@@ -156,4 +156,4 @@ def test_a_client_without_the_gpu_says_how_to_get_one(tmp_path, monkeypatch):
 )
 def test_plain_flwr_run_refuses_what_would_go_wrong(config, message):
     with pytest.raises(BadInputError, match=message):
-        open_run(config, run_id=1, nodes=2)
+        open_run(config, run_id=1, nodes=lambda: 2)

@@ -1,0 +1,75 @@
+"""What a site agrees to send."""
+
+import json
+from pathlib import Path
+
+from filelock import FileLock
+
+from flrsp.errors import BadInputError, FlrspError, require_version
+from flrsp.files import write_text, writing
+from flrsp.privacy import Spending, epsilon, mechanism
+from flrsp.settings import Settings
+from flrsp.site import Site
+
+LEDGER_VERSION = 1
+
+
+class RefusalError(FlrspError):
+    """The one kind of failure whose text a site passes on to the server."""
+
+
+def permit_update(site: Site, settings: Settings, images: int) -> None:
+    """Refuse a round that the policy forbids, or charge it to the DP budget before it runs."""
+    if settings.mask_rate < site.min_mask_rate:
+        raise RefusalError(
+            f"mask-rate={settings.mask_rate:g} is below this site's min-mask-rate of "
+            f"{site.min_mask_rate:g}"
+        )
+    noise = mechanism(settings, images) if settings.dp_epsilon else None
+    used = settings.images_in_update(images)
+    if used < site.min_images:
+        spent = epsilon([noise.spending(settings.rounds)], site.dp_delta) if noise else None
+        if spent is None or spent > site.max_dp_epsilon:
+            raise RefusalError(
+                f"the update would come from {used} distinct image(s); without DP of epsilon "
+                f"{site.max_dp_epsilon:g} or less, this site's min-images is {site.min_images}"
+            )
+    if site.dp_budget:
+        if not noise:
+            raise RefusalError("this site has a dp-budget, so it takes only runs with dp-epsilon")
+        _charge(site, site.dp_budget, noise.spending(1))
+
+
+def permit_evaluation(site: Site, settings: Settings) -> None:
+    if settings.dp_epsilon or site.dp_budget:
+        raise RefusalError("under DP a site reports no scores, since they would carry no noise")
+
+
+def _charge(site: Site, budget: float, spending: Spending) -> None:
+    if not site.ledger or not Path(site.ledger).is_absolute():
+        raise BadInputError("dp-budget needs ledger, the absolute path of a file for the spending.")
+    ledger = Path(site.ledger)
+    with writing(ledger), FileLock(f"{ledger}.lock"):
+        history = _read(ledger)
+        if history and history[-1][:2] == spending[:2]:
+            spending = (*spending[:2], history.pop()[2] + spending[2])
+        history.append(spending)
+        if (total := epsilon(history, site.dp_delta)) > budget:
+            raise RefusalError(
+                f"this round would bring the epsilon spent to {total:.2f}, over this site's "
+                f"dp-budget of {budget:g}"
+            )
+        record = {"version": LEDGER_VERSION, "epsilon": total, "history": history}
+        write_text(ledger, json.dumps(record))
+
+
+def _read(ledger: Path) -> list[Spending]:
+    """A damaged ledger stops the site. It never counts as an empty one."""
+    if not ledger.exists():
+        return []
+    try:
+        record = json.loads(ledger.read_bytes())
+        require_version(record["version"], LEDGER_VERSION, ledger)
+        return [(noise, rate, steps) for noise, rate, steps in record["history"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise BadInputError(f"The DP ledger {ledger} is damaged ({error!r}).") from error

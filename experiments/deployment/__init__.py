@@ -1,0 +1,1 @@
+"""Running a federation across hosts on Flower's deployment runtime."""

@@ -1,0 +1,191 @@
+"""Run a deployment with each party in its own network namespace, and break it on purpose.
+
+Needs root, iproute2 and nginx, and takes about ten minutes. From the repository's root:
+
+    .venv/bin/python -m scripts.namespaces
+"""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from experiments.bundle import stage_app
+from experiments.environment import private_home
+from flrsp.run_folder import Row, RunFolder
+from tests.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
+from tests.sites import ON_SITES, write_partitions
+
+SITES = ("0", "1", "2")
+SERVER, TIMEOUT = "10.77.0.1", 40
+Process = subprocess.Popen[bytes]
+
+
+def namespace(host: str) -> str:
+    return f"flrsp-{os.getpid()}-{host}"
+
+
+def ip(host: str, command: str) -> None:
+    subprocess.run(["ip", "-n", namespace(host), *command.split()], check=True)
+
+
+def make_network(cleanup: ExitStack) -> None:
+    """Hosts on one switch, which has no way out."""
+    for host in ("switch", "server", *SITES):
+        subprocess.run(["ip", "netns", "add", namespace(host)], check=True)
+        cleanup.callback(subprocess.run, ["ip", "netns", "delete", namespace(host)])
+    ip("switch", "link add bridge0 up type bridge")
+    for number, host in enumerate(("server", *SITES), 1):
+        ip("switch", f"link add to-{host} type veth peer name eth0 netns {namespace(host)}")
+        ip("switch", f"link set to-{host} master bridge0 up")
+        for command in (
+            f"address add 10.77.0.{number}/24 dev eth0",
+            "link set eth0 up",
+            "link set lo up",
+        ):
+            ip(host, command)
+
+
+class Trial:
+    def __init__(self, folder: Path, cleanup: ExitStack):
+        self.folder, self.cleanup, self.run = folder, cleanup, RunFolder(folder / "run")
+        self.kit, self.seen = folder / "kit", list[Row]()
+        flrsp("deploy", "--host", SERVER, "--out", self.kit, *(f"--site={site}" for site in SITES))
+        write_partitions([self.kit / "sites" / site / "images" for site in SITES])
+        for file in self.kit.glob("sites/*/site.toml"):
+            file.write_text(file.read_text().replace("min-images = ", "min-images = 20 # "))
+
+    def start(self, host: str, log: str, *arguments: object) -> Process:
+        command = ["ip", "netns", "exec", namespace(host), str(SCRIPTS / "flrsp")]
+        with (self.folder / f"{log}.log").open("ab") as output:
+            process = subprocess.Popen(
+                [*command, *map(str, arguments)], stdout=output, stderr=output
+            )
+        self.cleanup.callback(process.kill)
+        return process
+
+    def log(self, name: str) -> str:
+        return (self.folder / f"{name}.log").read_text()
+
+    def serve(self) -> Process:
+        (self.folder / "server.log").write_text("")
+        process = self.start("server", "server", "serve", self.kit / "server")
+        wait_until(lambda: "Serving" in self.log("server"))
+        return process
+
+    def join(self, site: str) -> Process:
+        return self.start(site, site, "join", self.kit / "sites" / site)
+
+    def control(self, *arguments: object) -> Process:
+        return self.start("server", "run", *arguments, "--server", self.kit / "server")
+
+    def expect(self, what: str, holds: Callable[[Row], bool]) -> None:
+        """Wait for a new round for which `holds`, and check that no earlier one has changed."""
+        before = rounds_done(self.run)
+        wait_until(lambda: rounds_done(self.run) > before and holds(self.run.metrics()[0][-1]), 300)
+        rows = self.run.metrics()[0]
+        assert rows[: len(self.seen)] == self.seen, "a finished round was lost"
+        assert [row["round"] for row in rows] == list(range(1, len(rows) + 1))
+        self.seen = rows
+        print(
+            f"{what}: round {len(rows)}, {rows[-1]['clients']} sites", rows[-1].get("left_out", "")
+        )
+
+    def submit_from_site(self, port: int) -> str:
+        with private_home() as (home, environment):
+            (home / "flwr").mkdir()
+            (home / "flwr/config.toml").write_text(
+                f'[superlink]\ndefault = "s"\n[superlink.s]\naddress = "{SERVER}:{port}"\n'
+                f'root-certificates = "{self.kit / "sites/0/ca.crt"}"\n'
+            )
+            command = [
+                "ip",
+                "netns",
+                "exec",
+                namespace("0"),
+                "flwr",
+                "run",
+                str(stage_app(home / "app")),
+            ]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode != 0, done.stdout
+        return " ".join((done.stdout + done.stderr).split())[-200:]
+
+
+def working(site: Process) -> psutil.Process:
+    """Wait until the site is answering a message, and return the process that does."""
+    while True:
+        for child in psutil.Process(site.pid).children(recursive=True):
+            if child.is_running() and child.name() == "flwr-clientapp":
+                return child
+        time.sleep(0.05)
+
+
+def everyone(row: Row) -> bool:
+    return bool(row["clients"] == len(SITES))
+
+
+def without(site: str) -> Callable[[Row], bool]:
+    return lambda row: site in row.get("left_out", {})
+
+
+def break_things(trial: Trial) -> None:
+    server, sites = trial.serve(), {site: trial.join(site) for site in SITES}
+    for port in (9092, 9093):
+        print(
+            f"A run submitted from a site to port {port} is refused:", trial.submit_from_site(port)
+        )
+    settings = ON_SITES | {"rounds": 1000, "eval-every": 1000, "round-timeout": TIMEOUT}
+    run = trial.control("run", *words(settings), "--out", trial.run.path)
+    trial.expect("All well", everyone)
+
+    time.sleep(1)
+    working(sites["2"])
+    sites["2"].kill()
+    trial.expect("Site 2 killed mid-round", without("2"))
+    sites["2"] = trial.join("2")
+    trial.expect("Site 2 restarted", everyone)
+
+    time.sleep(1)
+    slow = working(sites["1"])
+    for _ in range(TIMEOUT // 2):  # it crawls, but keeps up its heartbeat
+        slow.suspend()
+        time.sleep(1.85)
+        slow.resume()
+        time.sleep(0.03)
+    trial.expect("Site 1 slower than the timeout", without("1"))
+    trial.expect("Site 1 caught up", everyone)
+
+    ip("switch", "link set to-0 down")
+    trial.expect("Site 0's link cut", without("0"))
+    ip("switch", "link set to-0 up")
+    trial.expect("Site 0's link restored", everyone)
+
+    server.kill()
+    assert run.wait(120) == 1
+    server = trial.serve()
+    run = trial.control("resume", trial.run.path)
+    trial.expect("Server killed and run resumed", everyone)
+
+    for site in "12":
+        sites[site].terminate()
+    assert run.wait(300) == 1
+    print("Two sites left:", trial.log("run").rpartition("Error: ")[2].strip())
+    assert "below the quorum" in trial.log("run")
+    sites |= {site: trial.join(site) for site in "12"}
+    trial.control("resume", trial.run.path)
+    trial.expect("Sites back and run resumed", everyone)
+
+
+if __name__ == "__main__":
+    with ExitStack() as stack:
+        work = Path(tempfile.mkdtemp(prefix="flrsp-trial-"))
+        print(f"Logs are in {work}")
+        make_network(stack)
+        break_things(Trial(work, stack))
+    print("Every fault was survived.")
