@@ -5,7 +5,8 @@ OUT := runs/$(shell date +%Y%m%d-%H%M%S)
 .PHONY: run test setup
 
 run: setup
-	$(BIN)/flrsp run --out $(OUT)
+	$(BIN)/flrsp run capture-rounds=10 --out $(OUT)
+	$(BIN)/flrsp audit $(OUT) --budget 105 --out $(OUT)/audit
 
 test: setup
 	$(BIN)/ruff check .

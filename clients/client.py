@@ -9,6 +9,7 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from clients.batches import Batches, draw_steps, poisson_steps
+from clients.cores import take_cores
 from clients.holdings import Holdings
 from clients.training import Trainer
 from clients.witness import ground_truth
@@ -42,6 +43,8 @@ class FlrspClient(NumPyClient):
         """Take the flat global weights; return the shared values and their bitmap."""
         settings, name, own = self.settings, self.holdings.name, self.holdings.train
         server_round, private = int(config["server-round"]), None
+        if not self.holdings.site:
+            take_cores(settings, int(name))
         self.trainer.network.load(parameters[0])
         if settings.dp_epsilon:
             from clients.dp import PrivateGradient  # Opacus is slow to import

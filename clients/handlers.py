@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from flwr.app import (
-    Array,
-    ArrayRecord,
     ConfigRecord,
     Context,
     Error,
@@ -21,6 +19,7 @@ from flwr.common.constant import ErrorCode
 from clients import holdings as nodes
 from clients.holdings import Holdings
 from clients.policy import RefusalError, permit_evaluation, permit_update
+from clients.reply import update_records
 from flrsp import wire
 from flrsp.errors import FlrspError
 from flrsp.memory import reuse_memory
@@ -64,13 +63,13 @@ def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
 
     server_round = int(str(content["config"]["server-round"]))
     client = FlrspClient(plan, holdings)
-    update, metrics = client.update(_weights(content), server_round)
+    update, metrics = client.update(weights_in(content), server_round)
     if server_round in plan.settings.capture_rounds and not holdings.site:
         folder = RunFolder(Path(plan.folder)).truth
         write_truth(folder, server_round, holdings.name, update, client.truth())
-    arrays, header = wire.encode_update(update, ArrayRecord(), Array)
-    numbers = header | {name: float(value) for name, value in metrics.items()}
-    return RecordDict({"update": arrays, "metrics": MetricRecord(numbers)})
+    reply = update_records(update)
+    reply["metrics"] = MetricRecord({name: float(value) for name, value in metrics.items()})
+    return reply
 
 
 def evaluate(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
@@ -80,10 +79,10 @@ def evaluate(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
         raise RefusalError("this site has no test images")
     from clients.client import FlrspClient
 
-    loss, examples, metrics = FlrspClient(plan, holdings).evaluate([_weights(content)], {})
+    loss, examples, metrics = FlrspClient(plan, holdings).evaluate([weights_in(content)], {})
     scores = {"loss": loss, "accuracy": float(metrics["accuracy"]), wire.EXAMPLES: examples}
     return RecordDict({"metrics": MetricRecord({**scores})})
 
 
-def _weights(content: RecordDict) -> np.ndarray:
+def weights_in(content: RecordDict) -> np.ndarray:
     return wire.decode_vector(content.array_records["arrays"]["weights"])

@@ -3,6 +3,7 @@
 import shutil
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -11,7 +12,7 @@ from flrsp.settings import Settings
 PACKAGES = ("flrsp_app", "experiments", "strategies", "clients", "attacks", "flrsp")
 
 
-def flower_table() -> dict[str, object]:
+def flower_table() -> dict[str, Any]:
     """`[tool.flwr.app]`. Flower wants every key listed; an empty one keeps its default."""
     return {
         "publisher": "flrsp",
@@ -21,7 +22,7 @@ def flower_table() -> dict[str, object]:
     }
 
 
-def stage_app(folder: Path) -> Path:
+def stage_app(folder: Path, table: dict[str, Any] | None = None) -> Path:
     root = Path(__file__).parents[1]
     for package in PACKAGES:
         shutil.copytree(root / package, folder / package)
@@ -31,6 +32,6 @@ def stage_app(folder: Path) -> Path:
         "description": "FLRSP",
         "license": "Apache-2.0",
     }
-    config = {"project": project, "tool": {"flwr": {"app": flower_table()}}}
+    config = {"project": project, "tool": {"flwr": {"app": table or flower_table()}}}
     (folder / "pyproject.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
     return folder

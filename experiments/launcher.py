@@ -1,8 +1,8 @@
 """Starting a run through the real `flwr run`."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from experiments.bundle import stage_app
 from experiments.preparation import Prepared
@@ -15,10 +15,17 @@ from flrsp.run_folder import Row, RunFolder
 OnRound = Callable[[Row], None]
 
 
+@contextmanager
+def simulating(prepared: Prepared) -> Iterator[tuple[SuperLink, str]]:
+    """A private SuperLink, and the federation config that fits this machine."""
+    resources = size_clients(prepared.plan.settings, prepared.layout.size)
+    with private_superlink(REUSE_MEMORY | resources.environment) as link:
+        yield link, resources.federation_config
+
+
 def simulate(run: RunFolder, prepared: Prepared, on_round: OnRound = lambda row: None) -> None:
     """Train a prepared run to its end, from its checkpoint if it has one."""
-    federation = size_clients(prepared.plan.settings, prepared.layout.size)
-    with private_superlink(REUSE_MEMORY) as link:
+    with simulating(prepared) as (link, federation):
         launch(link, run, on_round, federation)
 
 

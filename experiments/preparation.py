@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from flrsp import models
+from flrsp.capture import Broadcast, Protocol
 from flrsp.data.dataset import Dataset, load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
@@ -31,6 +32,13 @@ class Prepared:
     """With real sites, the server's test set if it has one."""
     model: nn.Module
     layout: Layout
+
+    def first_broadcast(self) -> Broadcast:
+        """What the server would send in round 1."""
+        weights = self.layout.flatten(self.model.state_dict()).cpu().numpy()
+        side = self.dataset.side if self.dataset else self.plan.model.image_size
+        protocol = Protocol.of(self.plan.settings, side)
+        return Broadcast(1, self.layout, weights, self.plan.model, protocol)
 
     def facts(self) -> dict[str, Any]:
         """What the run folder records beside the settings."""

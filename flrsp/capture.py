@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from flrsp.layout import Layout
 from flrsp.plan import ModelSpec
 from flrsp.settings import Settings
 from flrsp.tensor_files import read_tensors, write_tensors
-from flrsp.update import Update
+from flrsp.update import DenseReply, Update
 
 VERSION = 1
 GLOBAL_FILE = "global.safetensors"
@@ -52,14 +53,24 @@ class Protocol(BaseModel):
 
 
 @dataclass(frozen=True)
-class Broadcast:
+class Stored:
     """What the server sent to every client in one round."""
 
     round: int
-    model: ModelSpec
-    protocol: Protocol
     layout: Layout
     weights: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.weights)
+
+
+@dataclass(frozen=True)
+class Broadcast(Stored):
+    """The same, with what it means. Another app's messages do not say that."""
+
+    model: ModelSpec
+    protocol: Protocol
     factory: Callable[[], nn.Module] | None = None
     """Builds a model that is not timm's. The auditor supplies it; no file ever does."""
 
@@ -90,13 +101,12 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
-def write_round(root: Path, sent: Broadcast, updates: dict[str, Update]) -> None:
+def write_round(root: Path, sent: Stored, updates: dict[str, Update]) -> None:
     """Store the weights once and each client's update as it arrived.
 
     A round that is repeated after a stop replaces its earlier files.
     """
     folder = make_private(round_folder(root, sent.round))
-    weights_digest = digest(sent.weights)
     files = [f"client-{number}.safetensors" for number in range(len(updates))]
     for file, (client, update) in zip(files, updates.items(), strict=True):
         about = {
@@ -105,19 +115,21 @@ def write_round(root: Path, sent: Broadcast, updates: dict[str, Update]) -> None
             "examples": update.examples,
             "size": update.size,
             "digest": digest(update.values, update.bitmap),
-            "weights_digest": weights_digest,
+            "weights_digest": sent.digest,
+            "dense": isinstance(update, DenseReply),
         }
         write_tensors(
             folder / file, VERSION, {"values": update.values, "bitmap": update.bitmap}, about
         )
     about = {
         "round": sent.round,
-        "model": sent.model.model_dump(mode="json"),
-        "protocol": sent.protocol.model_dump(mode="json"),
         "layout": asdict(sent.layout),
-        "digest": weights_digest,
+        "digest": sent.digest,
         "files": files,
     }
+    if isinstance(sent, Broadcast):
+        about["model"] = sent.model.model_dump(mode="json")
+        about["protocol"] = sent.protocol.model_dump(mode="json")
     write_tensors(folder / GLOBAL_FILE, VERSION, {"weights": sent.weights}, about)
 
 
@@ -130,17 +142,19 @@ def list_rounds(root: Path) -> dict[Path, list[Path]]:
     return rounds
 
 
-def read_broadcast(folder: Path) -> Broadcast:
+def read_broadcast(folder: Path) -> Stored:
     file = folder / GLOBAL_FILE
     tensors, about = read_tensors(file, VERSION)
     try:
         groups = about["layout"].items()
         layout = Layout(**{k: {n: tuple(s) for n, s in shapes.items()} for k, shapes in groups})
-        model, protocol = ModelSpec(**about["model"]), Protocol(**about["protocol"])
-        sent = Broadcast(about["round"], model, protocol, layout, tensors["weights"])
+        sent = Stored(about["round"], layout, tensors["weights"])
+        if "model" in about:
+            meaning = ModelSpec(**about["model"]), Protocol(**about["protocol"])
+            sent = Broadcast(sent.round, layout, sent.weights, *meaning)
     except (KeyError, TypeError, ValidationError) as error:
         raise BadInputError(f"{file} does not describe a round ({error!r}).") from error
-    if digest(sent.weights) != about["digest"] or len(sent.weights) != layout.size:
+    if sent.digest != about["digest"] or len(sent.weights) != layout.size:
         raise BadInputError(f"{file} is damaged: its weights do not match their description.")
     return sent
 
@@ -150,9 +164,10 @@ def read_capture(file: Path, sent: Broadcast) -> Capture:
     tensors, about = read_tensors(file, VERSION)
     if about.get("round") != sent.round:
         raise BadInputError(f"{file} is from round {about.get('round')}, not round {sent.round}.")
-    if about.get("weights_digest") != digest(sent.weights):
+    if about.get("weights_digest") != sent.digest:
         raise BadInputError(f"{file} answers another model than the one stored beside it.")
-    update = Update(tensors["values"], tensors["bitmap"], about["size"], about["examples"])
+    kind = DenseReply if about.get("dense") else Update
+    update = kind(tensors["values"], tensors["bitmap"], about["size"], about["examples"])
     if digest(update.values, update.bitmap) != about["digest"]:
         raise BadInputError(f"{file} is damaged: its values do not match their checksum.")
     return Capture(sent, about["client"], update)

@@ -41,7 +41,7 @@ class Layout:
         statistics = {
             name: shape
             for name, shape in buffers.items()
-            if batchnorm == "train" and name not in held and ".running_" in f".{name}"
+            if batchnorm == "train" and name not in held and is_statistic(name)
         }
         if not trained:
             raise BadInputError(f"frozen={','.join(frozen)} leaves nothing to train.")
@@ -88,6 +88,10 @@ class Layout:
             tensors[name].data = self.view(flat, name)
             tensors[name].requires_grad_(name in self.trained)
         return flat
+
+
+def is_statistic(name: str) -> bool:
+    return name.rpartition(".")[2] in ("running_mean", "running_var")
 
 
 def _shapes(tensors: Iterable[tuple[str, Tensor]]) -> Shapes:

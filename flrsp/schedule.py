@@ -8,6 +8,8 @@ from flrsp.settings import Settings
 def default_lr(settings: Settings, has_batchnorm: bool) -> float:
     """A peak learning rate that trains this kind of model with this optimiser."""
     adaptive = settings.algorithm == "fedavg" and settings.optimizer == "adamw"
+    if settings.dp_epsilon:  # clipping makes the gradient small, whatever the model
+        return 1e-3 if adaptive else 0.1
     if has_batchnorm and settings.batchnorm == "train":  # which tolerates far larger steps
         return 2e-3 if adaptive else 0.05
     if settings.pretrained or settings.initial_weights:

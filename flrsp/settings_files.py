@@ -8,7 +8,7 @@ from typing import Any
 
 from flrsp.errors import BadInputError
 
-PATH_KEYS = ("dataset", "test-data", "initial-weights")
+PATH_KEYS = ("dataset", "test-data", "initial-weights", "originals", "strangers")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -52,6 +52,10 @@ class Update:
             raise BadInputError(f"it claims {self.examples} examples")
 
 
+class DenseReply(Update):
+    """Another app's whole arrays, as they arrived. Only its auditor knows what they hold."""
+
+
 def count_bits(bitmap: np.ndarray) -> int:
     whole = len(bitmap) // 8 * 8
     words, rest = bitmap[:whole].view(np.uint64), bitmap[whole:]

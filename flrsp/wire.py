@@ -14,6 +14,8 @@ from flrsp.update import Update
 VERSION = 1
 RAW = "raw"
 EXAMPLES = "num-examples"
+UPDATE, HEADER = "flrsp.update", "flrsp.header"
+"""The names of a reply's two records."""
 
 
 class RawArray(Protocol):
@@ -47,7 +49,7 @@ def decode_vector(array: RawArray, dtype: type[np.generic] = np.float32) -> np.n
 def encode_update(
     update: Update, record: Record, array_type: ArrayType
 ) -> tuple[Record, dict[str, Any]]:
-    """A reply's `update` record, and the contents of its `metrics` record."""
+    """A reply's `UPDATE` record, and the contents of its `HEADER` record."""
     fill(record, array_type, {"values": update.values, "bitmap": update.bitmap})
     return record, {"wire-version": VERSION, "size": update.size, EXAMPLES: update.examples}
 
@@ -55,7 +57,7 @@ def encode_update(
 def decode_update(records: Mapping[str, Any]) -> Update:
     """The update in a reply's records, as it arrived. Validate it before use."""
     try:
-        arrays, header = records["update"], records["metrics"]
+        arrays, header = records[UPDATE], records[HEADER]
         require_version(header["wire-version"], VERSION, "it")
         values, bitmap = decode_vector(arrays["values"]), decode_vector(arrays["bitmap"], np.uint8)
         return Update(values, bitmap, int(header["size"]), int(header[EXAMPLES]))

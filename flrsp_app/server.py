@@ -5,6 +5,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from experiments.federation import Federation
 from experiments.run_config import open_run
+from flrsp.memory import reuse_memory
 from strategies.roster import count_nodes
 
 app = ServerApp()
@@ -12,5 +13,6 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    reuse_memory()
     run, prepared = open_run(context.run_config, context.run_id, lambda: count_nodes(grid))
     Federation(grid, run, prepared).train()

@@ -1,6 +1,6 @@
 """FLRSP's aggregation: each coordinate is averaged over the clients that shared it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,3 +48,10 @@ def masked_mean(
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, bounds, bounds[1:]))
     return mean
+
+
+def keep_variances_positive(statistics: Mapping[str, np.ndarray]) -> None:
+    """Adding a change can round a tiny running variance to zero or below."""
+    for name, values in statistics.items():
+        if name.endswith("running_var"):
+            np.maximum(values, np.finfo(values.dtype).tiny, out=values)

@@ -26,7 +26,7 @@ from flrsp.plan import Plan
 from flrsp.schedule import learning_rate
 from flrsp.seeds import stream
 from flrsp.update import Update
-from strategies.aggregate import masked_mean
+from strategies.aggregate import keep_variances_positive, masked_mean
 from strategies.exchange import content_of
 from strategies.roster import Roster
 
@@ -116,7 +116,7 @@ class FlrspStrategy(Strategy):
     def _read(self, content: RecordDict) -> tuple[Update, float]:
         update = wire.decode_update(content)
         update.validate(self.layout.shared_size)
-        loss = content["metrics"].get("train-loss")
+        loss = content.metric_records.get("metrics", MetricRecord()).get("train-loss")
         return update, loss if isinstance(loss, float) else math.nan
 
     def _step(self, server_round: int, mean: np.ndarray) -> np.ndarray:
@@ -126,10 +126,7 @@ class FlrspStrategy(Strategy):
             mean[: layout.trained_size] *= -learning_rate(self.settings, server_round)
         mean += self._weights[: layout.shared_size]
         weights = np.concatenate([mean, self._weights[len(mean) :]]) if layout.fixed else mean
-        for name in layout.statistics:
-            if name.endswith("running_var"):  # adding a change can round a tiny variance below 0
-                variance = layout.view(weights, name)
-                np.maximum(variance, np.finfo(np.float32).tiny, out=variance)
+        keep_variances_positive({name: layout.view(weights, name) for name in layout.statistics})
         return weights
 
     def configure_evaluate(

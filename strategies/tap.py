@@ -3,37 +3,38 @@
 from collections.abc import Collection, Iterable
 from logging import WARNING
 from pathlib import Path
-from typing import Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from flrsp.capture import Broadcast, write_round
+from flrsp.capture import Stored, write_round
 from flrsp.errors import BadInputError
-from flrsp.update import Update
+from flrsp.files import require_unused
+from strategies.readers import Reader, StateReader
 from strategies.roster import client_order
 from strategies.wrapper import Wrapper
 
 
-class Reader(Protocol):
-    """Knows how one app lays out its messages."""
-
-    def broadcast(self, server_round: int, arrays: ArrayRecord) -> Broadcast: ...
-
-    def client(self, reply: Message) -> str: ...
-
-    def update(self, reply: Message, sent: Broadcast) -> Update: ...
-
-
 class Tap(Wrapper):
-    """Stores the updates of `rounds` before the strategy sees them, and changes nothing."""
+    """Wraps any Message-API strategy, and stores the updates of `rounds` in `folder`.
 
-    def __init__(self, strategy: Strategy, folder: Path, rounds: Collection[int], reader: Reader):
+    It sees them before the strategy does, and changes nothing.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        folder: Path | str,
+        rounds: Collection[int],
+        reader: Reader | None = None,
+    ):
         super().__init__(strategy)
-        self.folder, self.rounds, self.reader = folder, rounds, reader
-        self._sent: Broadcast | None = None
+        if reader is None:  # our own app has checked its folder, and a resumed run adds to it
+            require_unused(Path(folder))
+        self.folder, self.rounds, self.reader = Path(folder), rounds, reader or StateReader()
+        self._sent: Stored | None = None
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

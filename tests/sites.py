@@ -1,21 +1,12 @@
 """Folders of images for real sites."""
 
-from PIL import Image
-
 from flrsp.data.dataset import load
+from flrsp.data.export import write_images
 from flrsp.data.partition import partition
 from flrsp.data.photos import CLASSES
 from tests.federations import tiny
 
 ON_SITES = {"dataset": "sites", "classes": ",".join(CLASSES), "image-size": 32, "max-train": ""}
-
-
-def write_images(folder, dataset, train, test):
-    for split, indices in (("train", train), ("test", test)):
-        for index in indices:
-            file = folder / split / dataset.classes[dataset.labels[index]] / f"{index:05d}.png"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(dataset.images[index].transpose(1, 2, 0)).save(file)
 
 
 def write_partitions(folders, changes=None):

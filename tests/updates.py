@@ -68,7 +68,7 @@ def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
     )
     vector = Trainer(network, settings).run(batches, 1)[0]
     update = share(vector, settings.mask_rate, stream(0, "mask"), len(labels))
-    sent = Broadcast(1, spec, Protocol.of(settings, side), network.layout, weights, factory)
+    sent = Broadcast(1, network.layout, weights, spec, Protocol.of(settings, side), factory)
     return Capture(sent, "0", update), Truth(images, photos(side)[len(labels) :])
 
 

@@ -8,7 +8,7 @@ from experiments.audit.auditor import Auditor, OnProgress
 from experiments.audit.findings import Audit
 from experiments.audit.options import AuditOptions
 from experiments.preparation import prepare
-from flrsp.capture import Broadcast, Capture, Protocol
+from flrsp.capture import Capture
 from flrsp.errors import BadInputError
 from flrsp.run_folder import RunFolder
 from flrsp.settings import Settings
@@ -24,17 +24,15 @@ def check_update(
     if settings.on_sites:
         raise BadInputError("Set dataset to the folder of this site's own images.")
     prepared = prepare(settings, RunFolder(out))
-    assert prepared.dataset is not None
-    plan, layout = prepared.plan, prepared.layout
-    weights = layout.flatten(prepared.model.state_dict()).numpy()
-    sent = Broadcast(
-        1, plan.model, Protocol.of(plan.settings, prepared.dataset.side), layout, weights
-    )
+    plan, sent = prepared.plan, prepared.first_broadcast()
     everyone = (simulated(plan, number) for number in range(settings.clients))
     clients = [FlrspClient(plan, own) for own in everyone if len(own.train)][: options.updates]
     auditor = Auditor(options, len(clients), 1, on_progress)
     auditor.examine_round(
         sent,
-        ((Capture(sent, c.holdings.name, c.update(weights, 1)[0]), c.truth()) for c in clients),
+        (
+            (Capture(sent, c.holdings.name, c.update(sent.weights, 1)[0]), c.truth())
+            for c in clients
+        ),
     )
     return auditor.finish(out)

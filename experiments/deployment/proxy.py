@@ -52,9 +52,13 @@ http {{
 """
 
 
+def find_nginx() -> str | None:
+    return shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+
+
 def proxy_command(folder: Path, address: Address, home: Path) -> list[str]:
     """Write nginx's configuration into `home`, and return the command that runs it."""
-    nginx = shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+    nginx = find_nginx()
     if not nginx:
         raise FlrspError("The server needs nginx, for example from `apt install nginx-light`.")
     # Each route is matched exactly and passed on under its own name, so no spelling of a path

@@ -29,10 +29,15 @@ def visible_files(root: Path) -> list[Path]:
     return files
 
 
-def image_folder(root: Path, files: list[Path]) -> Source:
-    images = [file for file in files if file.suffix.lower() in SUFFIXES]
+def image_files(root: Path, files: list[Path] | None = None) -> list[Path]:
+    images = [file for file in files or visible_files(root) if file.suffix.lower() in SUFFIXES]
     if not images:
-        raise BadInputError(f"{root} holds no images and no parquet files.")
+        raise BadInputError(f"{root} holds no images.")
+    return images
+
+
+def image_folder(root: Path, files: list[Path]) -> Source:
+    images = image_files(root, files)
     depth = len(root.parts)
     tops = {file.parts[depth] for file in images}
     has_splits = any(top.lower() == "train" for top in tops) and (

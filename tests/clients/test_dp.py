@@ -52,7 +52,8 @@ def test_uploads_carry_fresh_noise_of_the_stated_size_and_nothing_else(tmp_path,
     stated = mechanism(first.settings(), 20).noise_multiplier * 0.5 / 8
     assert one.values.std() == pytest.approx(stated, rel=0.01)
     assert abs(np.corrcoef(one.values, other.values)[0, 1]) < 0.02
-    assert set(replies[0]["metrics"]) == {"wire-version", "size", "num-examples"}
+    assert not replies[0]["metrics"]
+    assert set(replies[0][wire.HEADER]) == {"wire-version", "size", "num-examples"}
     assert (one.examples, other.examples) == (8, 8)
     assert one.size == prepare(tiny(), RunFolder(tmp_path)).layout.trained_size
     assert all((t == 1).all() for name, t in weights(first).items() if "running_var" in name)

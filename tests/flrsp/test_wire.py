@@ -1,22 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clients.reply import update_records as records
 from flrsp import wire
 from flrsp.errors import BadInputError
 from flrsp.masks import share
 from flrsp.seeds import stream
 from tests.federations import update_of
-
-
-def records(update):
-    arrays, header = wire.encode_update(update, ArrayRecord(), Array)
-    return RecordDict({"update": arrays, "metrics": MetricRecord(header)})
 
 
 def serialised(content):
@@ -46,13 +41,13 @@ def test_an_upload_is_the_shared_part_and_a_bitmap(rate):
 
 def test_another_wire_version_is_refused():
     content = records(update_of([1], [1]))
-    content["metrics"]["wire-version"] = 2
+    content[wire.HEADER]["wire-version"] = 2
     with pytest.raises(BadInputError, match="version 2"):
         wire.decode_update(content)
 
 
 def test_bits_past_the_end_are_refused():
     content = records(update_of([1, 2], [1, 0]))
-    content["update"]["bitmap"].data = np.packbits([0, 0, 1]).tobytes()
+    content[wire.UPDATE]["bitmap"].data = np.packbits([0, 0, 1]).tobytes()
     with pytest.raises(BadInputError, match="bitmap"):
         wire.decode_update(content).validate(2)

@@ -8,6 +8,7 @@ import httpx
 import pytest
 import torch
 
+from experiments.deployment.proxy import find_nginx
 from experiments.processes import free_port, is_listening
 from flrsp.run_folder import RunFolder
 from tests.federations import train, weights
@@ -16,7 +17,7 @@ from tests.sites import ON_SITES, write_partitions
 
 pytestmark = [
     pytest.mark.flower,
-    pytest.mark.skipif(not shutil.which("nginx", path="/usr/sbin:/usr/bin"), reason="needs nginx"),
+    pytest.mark.skipif(not find_nginx(), reason="needs nginx"),
 ]
 
 

@@ -96,21 +96,21 @@ def test_reply_order_and_node_ids_do_not_change_a_bit(tmp_path):
 
 
 def with_nan(reply):
-    values = reply.content["update"]["values"]
+    values = reply.content[wire.UPDATE]["values"]
     values.data = np.float32("nan").tobytes() + bytes(values.data[4:])
 
 
 def too_short(reply):
-    reply.content["metrics"]["size"] -= 8
+    reply.content[wire.HEADER]["size"] -= 8
 
 
 def one_value_less(reply):
-    values = reply.content["update"]["values"]
+    values = reply.content[wire.UPDATE]["values"]
     values.data = values.data[4:]
 
 
 def not_an_update(reply):
-    del reply.content["update"]
+    del reply.content[wire.UPDATE]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_any_update_from_any_client_survives_the_disk(tmp_path_factory, pairs, c
     root, update = tmp_path_factory.mktemp("captures"), update_of(*zip(*pairs, strict=True))
     layout = Layout({"z": (update.size,)}, {}, {"a": (1,)})
     protocol = Protocol(kind="change", batch_size=1, side=8)
-    sent = Broadcast(7, describe("test_vit", 2, 32), protocol, layout, np.ones(layout.size, "f4"))
+    sent = Broadcast(7, layout, np.ones(layout.size, "f4"), describe("test_vit", 2, 32), protocol)
     capture.write_round(root, sent, {client: update})
     ((folder, (file,)),) = list_rounds(root).items()
     got = read_capture(file, read_broadcast(folder))

@@ -1,0 +1,11 @@
+"""An update as the records of a Flower reply."""
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+
+from flrsp import wire
+from flrsp.update import Update
+
+
+def update_records(update: Update) -> RecordDict:
+    arrays, header = wire.encode_update(update, ArrayRecord(), Array)
+    return RecordDict({wire.UPDATE: arrays, wire.HEADER: ConfigRecord(header)})

@@ -1,0 +1,1 @@
+"""Timing FLRSP beside its peers, in one run on one machine."""

@@ -1,0 +1,24 @@
+"""Our ClientApp with the training taken out: it loads the weights, masks them and replies."""
+
+import numpy as np
+from flwr.app import RecordDict
+from flwr.clientapp import ClientApp
+
+from clients import handlers
+from clients.client import FlrspClient
+from clients.holdings import Holdings
+from clients.reply import update_records
+from flrsp.masks import share
+from flrsp.plan import Plan
+
+
+def _idle(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
+    network = FlrspClient(plan, holdings).trainer.network
+    network.load(handlers.weights_in(content))
+    vector = network.weights[: network.layout.shared_size]
+    return update_records(share(vector, plan.settings.mask_rate, np.random.default_rng(), 1))
+
+
+app = ClientApp()
+app.query()(handlers.answering(handlers.introduce))
+app.train()(handlers.answering(_idle))

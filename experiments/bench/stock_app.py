@@ -1,0 +1,66 @@
+"""The peer: dense FedAvg, written the way Flower's PyTorch tutorial writes an app."""
+
+import json
+import time
+from functools import cache
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from datasets import load_from_disk
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+from torch.utils.data import DataLoader
+from torchvision.transforms import Compose, Normalize, Resize, ToTensor
+
+CONFIG = ("data", "out", "model", "image-size", "clients", "rounds", "batch-size", "steps")
+client, server = ClientApp(), ServerApp()
+
+
+@cache
+def _partition(folder: str, number: int, image_size: int) -> Any:
+    transform = Compose([Resize(image_size), ToTensor(), Normalize([0.5] * 3, [0.5] * 3)])
+    images = load_from_disk(f"{folder}/{number}")
+    return images.with_transform(lambda rows: rows | {"img": list(map(transform, rows["img"]))})
+
+
+@client.train()
+def train(message: Message, context: Context) -> Message:
+    config: dict[str, Any] = context.run_config
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    model = timm.create_model(config["model"], num_classes=10)
+    model.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+    model.to(device).train()
+    number = int(context.node_config.get("partition-id", context.node_config.get("name", 0)))
+    images = _partition(config["data"], number, config["image-size"])
+    kind = torch.optim.SGD if config["steps"] == 1 else torch.optim.AdamW
+    optimizer, total = kind(model.parameters(), lr=1e-4), 0.0
+    for batch in islice(DataLoader(images, config["batch-size"], shuffle=True), config["steps"]):
+        optimizer.zero_grad()
+        logits = model(batch["img"].to(device))
+        loss = torch.nn.functional.cross_entropy(logits, batch["label"].to(device))
+        loss.backward()
+        optimizer.step()
+        total += loss.item()
+    metrics = MetricRecord({"num-examples": len(images), "train_loss": total})
+    content = RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics})
+    return Message(content, reply_to=message)
+
+
+@server.main()
+def main(grid: Grid, context: Context) -> None:
+    config: dict[str, Any] = context.run_config
+    arrays = ArrayRecord(timm.create_model(config["model"], num_classes=10).state_dict())
+    clients, ends = config["clients"], list[float]()
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients)
+    result = strategy.start(
+        grid, arrays, config["rounds"], evaluate_fn=lambda *_: ends.append(time.perf_counter())
+    )
+    assert len(result.train_metrics_clientapp) == config["rounds"], "a round got no reply"
+    seconds = [end - start for start, end in pairwise(ends)]
+    record = {"seconds": seconds, "upload_bytes": clients * arrays.count_bytes()}
+    Path(config["out"]).write_text(json.dumps(record))

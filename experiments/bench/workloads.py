@@ -1,0 +1,112 @@
+"""The same job run three ways: by FLRSP, by a stock Flower app and by a bare PyTorch loop."""
+
+import json
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import datasets
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from experiments.bench import stock_app
+from experiments.bench.comparison import timed
+from experiments.bundle import flower_table, stage_app
+from experiments.launcher import OnRound, follow, simulating
+from experiments.preparation import start_run
+from experiments.resources import size_clients
+from experiments.superlink import SuperLink, private_superlink
+from flrsp.data.partition import partition
+from flrsp.errors import FlrspError
+from flrsp.models import pick_device
+from flrsp.run_folder import Row, RunFolder
+from flrsp.settings import Settings
+
+BASE = {"augment": "none", "lr": 1e-4, "max-test": 16, "eval-every": 1_000_000}
+STOCK_COMPONENTS = {
+    "serverapp": "experiments.bench.stock_app:server",
+    "clientapp": "experiments.bench.stock_app:client",
+}
+
+
+class Workload:
+    """Round 1 warms up, so every method returns the rounds after it."""
+
+    def __init__(self, scratch: Path, changes: dict[str, Any], idle: bool = False):
+        self.folder, self.idle = Path(mkdtemp(dir=scratch)), idle
+        self.run = RunFolder(self.folder / "run")
+        self.prepared = start_run(Settings.parse(BASE | changes), self.run)
+        assert self.prepared.dataset is not None
+        self.settings, self.dataset = self.prepared.plan.settings, self.prepared.dataset
+        self.shares = partition(self.dataset, self.settings)
+        self.steps = 0 if idle else self.settings.steps(len(self.shares[0]))
+
+    def ours(self, on_round: OnRound = lambda row: None) -> list[Row]:
+        table = flower_table()
+        if self.idle:
+            table["components"]["clientapp"] = "experiments.bench.idle_app:app"
+        with simulating(self.prepared) as (link, federation):
+            config = {"out": str(self.run.path), "resume": True}
+            run_id = link.submit(stage_app(link.home / "flrsp", table), config, federation)
+            follow(link, run_id, self.run, on_round)
+        return self.run.metrics()[0][1:]
+
+    def stock(self) -> list[float]:
+        """With the same Ray resources as ours, in an environment that is not tuned."""
+        federation = size_clients(self.settings, self.prepared.layout.size).federation_config
+        with private_superlink({}) as link:
+            return list(self.stock_on(link, federation)["seconds"])
+
+    def stock_on(self, link: SuperLink, federation: str = "") -> dict[str, Any]:
+        datasets.disable_progress_bars()
+        for number, own in enumerate(self.shares):
+            images = [
+                Image.fromarray(image.transpose(1, 2, 0)) for image in self.dataset.images[own]
+            ]
+            table = datasets.Dataset.from_dict({"img": images, "label": self.dataset.labels[own]})
+            table.save_to_disk(self.folder / str(number))
+        out = self.folder / "stock.json"
+        values = self.settings.values() | {
+            "data": str(self.folder),
+            "out": str(out),
+            "steps": self.steps,
+        }
+        config = {key: values[key] for key in stock_app.CONFIG}
+        app = flower_table() | {"components": STOCK_COMPONENTS, "config": config}
+        run_id = link.submit(stage_app(link.home / "stock", app), config, federation)
+        with link.following(run_id) as follower:
+            follower.wait()
+        if not out.exists():
+            raise FlrspError(f"The stock app failed: {link.failure(run_id)}")
+        result: dict[str, Any] = json.loads(out.read_bytes())
+        return result | {"seconds": result["seconds"][1:]}
+
+    def bare(self) -> list[float]:
+        """Every client's steps in turn on all cores, with no messages and no aggregation."""
+        device, settings = pick_device("auto"), self.settings
+        model = timm.create_model(settings.model, num_classes=10).to(device).train()
+        kind = torch.optim.SGD if self.steps == 1 else torch.optim.AdamW
+        optimizer = kind(model.parameters(), lr=1e-4, fused=True)
+        images, labels = (
+            torch.tensor(a, device=device) for a in (self.dataset.images, self.dataset.labels)
+        )
+
+        def one_round() -> None:
+            for own in self.shares:
+                for batch in torch.tensor(own).split(settings.batch_size)[: self.steps]:
+                    optimizer.zero_grad()
+                    inputs = F.interpolate(
+                        images[batch] / 255, settings.image_size, mode="bilinear"
+                    )
+                    loss = F.cross_entropy(model(inputs), labels[batch])
+                    loss.backward()
+                    optimizer.step()
+            loss.item()
+
+        return timed(one_round, settings.rounds - 1)
+
+
+def seconds(rows: list[Row]) -> list[float]:
+    return [row["seconds"] for row in rows]

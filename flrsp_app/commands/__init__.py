@@ -1,0 +1,1 @@
+"""The commands of `flrsp`. Heavy imports wait until the input has been accepted."""

@@ -1,0 +1,23 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flrsp.model_names import require_known_model
+from flrsp.settings import Settings
+from flrsp.settings_files import read_words
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[FILE.toml] [KEY=VALUE ...]", help="See `flrsp settings`."),
+]
+Out = Annotated[Path, typer.Option(help="A new folder for the results.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+
+
+def read_settings(words: list[str] | None, defaults: dict[str, int] | None = None) -> Settings:
+    settings = Settings.parse((defaults or {}) | read_words(words or []))
+    require_known_model(settings.model)
+    return settings

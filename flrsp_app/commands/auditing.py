@@ -1,0 +1,67 @@
+"""`flrsp audit` and `check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from experiments.audit.options import AuditOptions
+from flrsp.files import require_unused
+from flrsp.run_folder import RunFolder
+from flrsp.settings_files import read_words
+from flrsp_app.commands.arguments import Out, Run, Words, read_settings
+from flrsp_app.console import console, progress_bar
+
+if TYPE_CHECKING:
+    from experiments.audit.findings import Audit
+
+Budget = Annotated[
+    float | None, typer.Option(help="Seconds for all attacks. Default: 30 for each update.")
+]
+Attacks = Annotated[
+    list[str] | None,
+    typer.Option(help="Run only this attack; repeatable. Default: all that apply."),
+]
+
+
+def audit(
+    run: Run,
+    out: Out,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE.toml] [KEY=VALUE ...]", help="Describe another app."),
+    ] = None,
+    budget: Budget = None,
+    attack: Attacks = None,
+    updates: Annotated[
+        int | None, typer.Option(help="Only the first so many of each round.")
+    ] = None,
+) -> None:
+    """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
+    options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "updates": updates})
+    require_unused(out)
+    from experiments.audit.other_app import OtherApp
+    from experiments.audit.runs import audit_run
+
+    other = OtherApp.parse(read_words(words)) if words else None
+    with progress_bar("Auditing") as show:
+        result = audit_run(RunFolder(run), out, options, show, other)
+    _conclude(result, out)
+
+
+def check(out: Out, words: Words = None, budget: Budget = None, attack: Attacks = None) -> None:
+    """Audit the first update that a site would send from its `dataset`, with no server."""
+    settings = read_settings(words, {"clients": 1})
+    options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
+    require_unused(out)
+    from experiments.audit.check import check_update
+
+    with progress_bar("Training one round") as show:
+        result = check_update(settings, out, options, show)
+    _conclude(result, out)
+
+
+def _conclude(result: "Audit", out: Path) -> None:
+    console.print(f"Verdict: {result.verdict}. {result.sentence}")
+    console.print(f"Report: {out.resolve() / 'report.html'}")
+    raise typer.Exit({"no-leak-found": 0, "leaks": 3, "inconclusive": 4}[result.verdict])

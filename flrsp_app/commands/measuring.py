@@ -1,0 +1,44 @@
+"""`flrsp study` and `bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from experiments.study.grid import read_study
+from flrsp.errors import FlrspError
+from flrsp.settings_files import read_words
+from flrsp_app.console import console, progress_bar
+
+
+def study(
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE.toml", help="A preset or a file.")],
+    out: Annotated[Path, typer.Option(help="A folder; finished cells in it are skipped.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="Override every cell.")
+    ] = None,
+    part: Annotated[list[str] | None, typer.Option(help="Only this part; repeatable.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Cells to run at once.")] = 1,
+) -> None:
+    """Run a grid of settings and seeds, and write a CSV file and a report."""
+    cells = read_study(name, read_words(words or []), part or [])
+    from experiments.study.runner import run_study
+
+    with progress_bar("Starting") as show:
+        failures = run_study(cells, out.expanduser().resolve(), jobs, show)
+    console.print(
+        f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}"
+    )
+    if failures:
+        raise FlrspError(
+            "\n".join([f"{len(failures)} cell(s) failed; run again to retry.", *failures])
+        )
+
+
+def bench(
+    cases: Annotated[list[str] | None, typer.Argument(help="Such as fedsgd. Default: all.")] = None,
+) -> None:
+    """Time FLRSP beside stock Flower, a bare PyTorch loop and `breaching`."""
+    from experiments.bench.suite import run_benchmarks
+
+    run_benchmarks(cases or [], console.print)

@@ -1,0 +1,62 @@
+"""Gradient matching on one image, on the kind of net it was published for and on ResNet34.
+
+.venv/bin/python -m scripts.gradient_matching DATASET [SECONDS]
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from torch import nn
+
+from attacks.matching import GradientMatching
+from attacks.target import Target
+from clients.batches import Batch
+from clients.training import Trainer
+from experiments.audit.scoring import ssim
+from experiments.preparation import prepare
+from flrsp.capture import Capture
+from flrsp.masks import share
+from flrsp.memory import reuse_memory
+from flrsp.network import Network
+from flrsp.run_folder import RunFolder
+from flrsp.settings import Settings
+
+IMAGES = 3
+CASES = ((0, False), (0.5, False), (0.5, True))
+
+
+def convnet() -> nn.Module:
+    """Eight untrained 3 x 3 convolutions and two poolings, after Geiping et al. (2020)."""
+    widths, layers = (3, 32, 64, 64, 128, 128, 128, 128, 128), list[nn.Module]()
+    for depth in range(8):
+        inputs, outputs = widths[depth : depth + 2]
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        layers += [nn.MaxPool2d(3)] if depth in (5, 7) else []
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(9 * 128, 10))
+
+
+if __name__ == "__main__":
+    reuse_memory()
+    job = {"dataset": sys.argv[1], "model": "resnet34", "pretrained": True, "algorithm": "fedsgd"}
+    prepared, seconds = prepare(Settings.parse(job), RunFolder(Path())), float([*sys.argv, 30][2])
+    dataset, first = prepared.dataset, prepared.first_broadcast()
+    assert dataset is not None
+    for name, factory in (("ConvNet", convnet), ("ResNet34", None)):
+        network = Network.planned(prepared.plan, factory() if factory else prepared.model)
+        weights = network.weights.cpu().numpy().copy()
+        sent = replace(first, layout=network.layout, weights=weights, factory=factory)
+        for rate, aware in CASES:
+            scores = []
+            for index in dataset.train[:IMAGES]:
+                arrays = dataset.images[[index]], dataset.labels[[index]]
+                batch = Batch(*(torch.tensor(array, device=network.device) for array in arrays))
+                gradient = Trainer(network, prepared.plan.settings).run([batch], 1)[0]
+                update = share(gradient, rate, np.random.default_rng(index), 1)
+                target = Target(Capture(sent, "0", update), network.device)
+                image = GradientMatching(aware).reconstruct(target, seconds)[0]
+                scores.append(ssim(image.cpu().numpy(), dataset.images[index]))
+            print(f"{name}, R = {rate}, mask-aware {aware}: median SSIM {median(scores):.2f}")
