@@ -22,7 +22,7 @@ from clients.policy import RefusalError, permit_evaluation, permit_update
 from clients.reply import update_records
 from flrsp import wire
 from flrsp.errors import FlrspError
-from flrsp.memory import reuse_memory
+from flrsp.memory import drop_old_messages, reuse_memory
 from flrsp.plan import Plan
 from flrsp.run_folder import RunFolder
 
@@ -63,6 +63,7 @@ def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
 
     server_round = int(str(content["config"]["server-round"]))
     client = FlrspClient(plan, holdings)
+    drop_old_messages()
     update, metrics = client.update(weights_in(content), server_round)
     if server_round in plan.settings.capture_rounds and not holdings.site:
         folder = RunFolder(Path(plan.folder)).truth

@@ -19,6 +19,7 @@ from experiments.reports.run import write_run_report
 from flrsp.data.store import ImageStore
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.files import replacing, write_text
+from flrsp.memory import drop_old_messages
 from flrsp.network import Network
 from flrsp.privacy import epsilon, mechanism
 from flrsp.run_folder import Row, RunFolder
@@ -65,6 +66,7 @@ class Federation:
 
     def _round(self, server_round: int) -> None:
         started = time.perf_counter()
+        drop_old_messages()
         if self.settings.dp_epsilon:
             write_text(self.run.spent, str(server_round))
         sent = to_record(self.weights)

@@ -5,7 +5,9 @@ arithmetic on them.
 """
 
 import ctypes
+import gc
 import platform
+from functools import cache
 
 # The environment variable, mallopt's number for the same option, and the value.
 _OPTIONS = (
@@ -21,3 +23,15 @@ def reuse_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for _, option, value in _OPTIONS:
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@cache
+def _spare_old_objects() -> None:
+    gc.freeze()
+
+
+def drop_old_messages() -> None:
+    """Flower's records refer to themselves, so their arrays wait for the garbage collector, and
+    Ray meanwhile spreads into fresh memory. Sparing what start-up made keeps this quick."""
+    _spare_old_objects()
+    gc.collect()

@@ -13,13 +13,20 @@ PATH_KEYS = ("dataset", "test-data", "initial-weights", "originals", "strangers"
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text)
     except OSError as error:
         raise BadInputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise BadInputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise BadInputError(f"{path} is not valid TOML: {error}.") from error
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1]
+        # repr() shows invisible characters, such as a pasted no-break space.
+        raise BadInputError(f"{path} is not valid TOML: {error}: {line!r}") from error
+    if not values:
+        raise BadInputError(f"{path} is empty.")
+    return values
 
 
 def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:

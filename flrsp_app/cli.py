@@ -34,6 +34,7 @@ for command in (
 
 def main() -> None:
     reuse_memory()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

@@ -6,6 +6,7 @@ Needs root, iproute2 and nginx, and takes about ten minutes. From the repository
 """
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 
 from experiments.bundle import stage_app
 from experiments.environment import private_home
@@ -22,7 +24,7 @@ from tests.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
 from tests.sites import ON_SITES, write_partitions
 
 SITES = ("0", "1", "2")
-SERVER, TIMEOUT = "10.77.0.1", 40
+SERVER, TIMEOUT = "10.77.0.1", 35
 Process = subprocess.Popen[bytes]
 
 
@@ -62,9 +64,10 @@ class Trial:
 
     def start(self, host: str, log: str, *arguments: object) -> Process:
         command = ["ip", "netns", "exec", namespace(host), str(SCRIPTS / "flrsp")]
+        own = os.environ | {"FLRSP_CACHE": str(self.folder / f"cache-{host}")}
         with (self.folder / f"{log}.log").open("ab") as output:
             process = subprocess.Popen(
-                [*command, *map(str, arguments)], stdout=output, stderr=output
+                [*command, *map(str, arguments)], stdout=output, stderr=output, env=own
             )
         self.cleanup.callback(process.kill)
         return process
@@ -114,15 +117,15 @@ class Trial:
             ]
             done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode != 0, done.stdout
-        return " ".join((done.stdout + done.stderr).split())[-200:]
+        return " ".join(re.findall(r"[\w'.:/-]+", done.stdout + done.stderr))[:120]
 
 
-def working(site: Process) -> psutil.Process:
-    """Wait until the site is answering a message, and return the process that does."""
+def await_work(site: Process) -> None:
+    """Wait until the site is answering a message."""
     while True:
         for child in psutil.Process(site.pid).children(recursive=True):
             if child.is_running() and child.name() == "flwr-clientapp":
-                return child
+                return
         time.sleep(0.05)
 
 
@@ -145,20 +148,15 @@ def break_things(trial: Trial) -> None:
     trial.expect("All well", everyone)
 
     time.sleep(1)
-    working(sites["2"])
+    await_work(sites["2"])
     sites["2"].kill()
     trial.expect("Site 2 killed mid-round", without("2"))
     sites["2"] = trial.join("2")
     trial.expect("Site 2 restarted", everyone)
 
-    time.sleep(1)
-    slow = working(sites["1"])
-    for _ in range(TIMEOUT // 2):  # it crawls, but keeps up its heartbeat
-        slow.suspend()
-        time.sleep(1.85)
-        slow.resume()
-        time.sleep(0.03)
-    trial.expect("Site 1 slower than the timeout", without("1"))
+    (lock,) = (trial.folder / "cache-1").glob("*.lock")
+    with FileLock(lock):  # the site stays online, but waits for its images
+        trial.expect("Site 1 slower than the timeout", without("1"))
     trial.expect("Site 1 caught up", everyone)
 
     ip("switch", "link set to-0 down")

@@ -33,11 +33,11 @@ if __name__ == "__main__":
         ):
             image = attack.reconstruct(Target(capture, cpu), 30)[0].numpy()
             tiles.append((image, f"{rate:.0%} withheld\n{who}\nSSIM {ssim(image, original):.2f}"))
-    figure = Figure(figsize=(9, 2.55), layout="constrained")
+    figure = Figure(figsize=(9, 2.5), layout="constrained")
     for axes, (image, title) in zip(
         figure.subplots(1, 5), [(original, "original"), *tiles], strict=True
     ):
         axes.imshow(image.transpose(1, 2, 0))
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
-    figure.savefig("docs/leak.png", dpi=100)
+    figure.savefig("docs/leak.png", dpi=100, bbox_inches="tight")

@@ -4,9 +4,12 @@ import time
 from collections.abc import Iterable
 
 from flwr.app import Message, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from flrsp.errors import BadInputError
+
+EXPIRED = (ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
 
 
 def exchange(grid: Grid, messages: Iterable[Message], timeout: float | None) -> dict[int, Message]:
@@ -33,7 +36,7 @@ def exchange(grid: Grid, messages: Iterable[Message], timeout: float | None) -> 
 
 def content_of(reply: Message | None) -> RecordDict:
     """A reply's content. The error raised in its place says why there is none."""
-    if reply is None:
+    if reply is None or (reply.has_error() and reply.error.code in EXPIRED):
         raise BadInputError("it did not reply in time")
     if reply.has_error():
         raise BadInputError(reply.error.reason)

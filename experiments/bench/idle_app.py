@@ -9,11 +9,13 @@ from clients.client import FlrspClient
 from clients.holdings import Holdings
 from clients.reply import update_records
 from flrsp.masks import share
+from flrsp.memory import drop_old_messages
 from flrsp.plan import Plan
 
 
 def _idle(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
     network = FlrspClient(plan, holdings).trainer.network
+    drop_old_messages()
     network.load(handlers.weights_in(content))
     vector = network.weights[: network.layout.shared_size]
     return update_records(share(vector, plan.settings.mask_rate, np.random.default_rng(), 1))

@@ -10,14 +10,14 @@ RESNET, VIT = "resnet34", "vit_small_patch16_224"
 
 
 def fedsgd(scratch: Path) -> Iterator[Comparison]:
-    job = Workload(scratch, {"model": RESNET, "algorithm": "fedsgd", "rounds": 10})
+    job = Workload(scratch, {"model": RESNET, "algorithm": "fedsgd", "rounds": 20})
     work, ours = "FedSGD round, ResNet34", seconds(job.ours())
     yield Comparison(work, ours, "stock Flower", job.stock())
     yield Comparison(work, ours, "bare loop", job.bare())
 
 
 def idle(scratch: Path) -> Iterator[Comparison]:
-    job = Workload(scratch, {"model": RESNET, "algorithm": "fedsgd", "rounds": 10}, idle=True)
+    job = Workload(scratch, {"model": RESNET, "algorithm": "fedsgd", "rounds": 20}, idle=True)
     yield Comparison(
         "That round with no training", seconds(job.ours()), "stock Flower", job.stock()
     )
@@ -35,7 +35,7 @@ def fedavg(scratch: Path) -> Iterator[Comparison]:
 def gpu(scratch: Path) -> Iterator[Comparison]:
     for model in (RESNET, VIT):
         for algorithm in ("fedavg", "fedsgd"):
-            job = Workload(scratch, {"model": model, "algorithm": algorithm, "rounds": 4})
+            job = Workload(scratch, {"model": model, "algorithm": algorithm, "rounds": 6})
             yield Comparison(
                 f"GPU {algorithm} round, {model}", seconds(job.ours()), "stock Flower", job.stock()
             )

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import Compose, Normalize, Resize, ToTensor
 
 CONFIG = ("data", "out", "model", "image-size", "clients", "rounds", "batch-size", "steps")
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @cache

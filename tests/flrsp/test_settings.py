@@ -63,3 +63,10 @@ def test_the_learning_rate_warms_up_then_falls_over_the_whole_run():
     assert rates == pytest.approx([1, 0.8536, 0.5, 0.1464], abs=1e-4)
     warm = settings.but({"warmup": 0.5, "schedule": "constant"})
     assert [learning_rate(warm, r, s, 2) for r in (1, 2) for s in (0, 1)] == [0.25, 0.5, 0.75, 1]
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "is empty"), ("seed =\xa01", r"line 1.*xa0")])
+def test_a_file_that_cannot_be_meant_is_refused(tmp_path, text, message):
+    (tmp_path / "run.toml").write_text(text)
+    with pytest.raises(BadInputError, match=message):
+        read_words([str(tmp_path / "run.toml")])
