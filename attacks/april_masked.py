@@ -24,7 +24,7 @@ MOMENTUM = 0.8
 class MaskedSolver:
     def __init__(self, target: Target, embedding: Embedding, components: int, probes: int):
         self.target, self.embedding = target, embedding
-        self.generator = torch.Generator(target.device).manual_seed(0)
+        self.generator = torch.Generator().manual_seed(0)  # the same draws on any device
         self.white = torch.zeros(target.shape, device=target.device)
         self.smooth = Smoothing(self.white, decay=0.75, knee=1.7, grey=0.88)
         tokens, kept = (embedding.patch_tokens(t[0]) for t in target.gradient(embedding.position))
@@ -50,7 +50,7 @@ class MaskedSolver:
         return self.smooth(self.white)
 
     def _noise(self) -> Tensor:
-        return torch.empty_like(self.white).normal_(generator=self.generator)
+        return torch.randn(self.white.shape, generator=self.generator).to(self.white)
 
     def _patches(self, white: Tensor) -> Tensor:
         return self.embedding.patches(self.smooth(white))

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,7 +52,7 @@ def _breaching(target: Target, steps: int) -> tuple[np.ndarray, float]:
     """`invertinggradients` with its defaults, its schedule fitted to `steps`."""
     import breaching
 
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         config = breaching.get_attack_config(
             "invertinggradients", [f"optim.max_iterations={steps}"]
         )
