@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from flrsp.data.registry import BUILT_IN, HUB_ALIASES
 from flrsp.errors import BadInputError
 
 PATH_KEYS = ("dataset", "test-data", "initial-weights", "originals", "strangers")
@@ -41,7 +42,7 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _is_path(dataset: str, folder: Path) -> bool:
     """A mistyped folder must not be sent to the hub as an id."""
-    if dataset in ("photos", "cifar10", "sites"):
+    if dataset in (*BUILT_IN, *HUB_ALIASES, "sites"):
         return False
     hub_id = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", dataset, re.ASCII)
     return not hub_id or (folder / hub_id[1]).exists()

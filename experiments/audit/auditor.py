@@ -116,7 +116,11 @@ class Auditor:
         for position, (attack, effort) in enumerate(queue):
             started = time.monotonic()
             allowed = (deadline - started) * effort / sum(e for _, e in queue[position:])
-            images = attack.reconstruct(target, allowed).cpu().numpy()
+            try:
+                images = attack.reconstruct(target, allowed).cpu().numpy()
+            except RuntimeError as error:  # an unusual layer, or memory: the others may still work
+                finding.problem = f"the {attack.name} attack failed ({str(error)[:200]})"
+                continue
             took = time.monotonic() - started
             result = score(images, truth) if truth else None
             finding.attempts.append(Attempt(attack.name, attack.mask_aware, images, took, result))

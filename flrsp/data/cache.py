@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -37,11 +38,14 @@ class Decoded:
 
 def decoded(key: str, source: Callable[[], Source], largest_side: int) -> Decoded:
     """The images at their own size, or at `largest_side` if they are larger."""
-    name = hashlib.sha256(os.fsencode(f"{VERSION} {largest_side} {key}")).hexdigest()[:32]
-    pixels, index = (cache_folder() / f"{name}.{suffix}" for suffix in ("rgb", "json"))
+    pixels, index = _files(key, largest_side)
     with FileLock(pixels.with_suffix(".lock")):
         if not (index.exists() and pixels.exists()):
-            _decode_all(source(), largest_side, pixels, index)
+            side = _decode_all(source(), largest_side, pixels, index)
+            # A run settles on the images' own size and then asks for that: the same pixels.
+            for file, alias in zip((pixels, index), _files(key, side), strict=True):
+                with suppress(FileExistsError):
+                    alias.symlink_to(file.name)
     about = json.loads(index.read_bytes())
     shape = (len(about["labels"]), 3, about["side"], about["side"])
     return Decoded(
@@ -54,7 +58,13 @@ def decoded(key: str, source: Callable[[], Source], largest_side: int) -> Decode
     )
 
 
-def _decode_all(source: Source, largest_side: int, pixels: Path, index: Path) -> None:
+def _files(key: str, largest_side: int) -> tuple[Path, Path]:
+    name = hashlib.sha256(os.fsencode(f"{VERSION} {largest_side} {key}")).hexdigest()[:32]
+    return cache_folder() / f"{name}.rgb", cache_folder() / f"{name}.json"
+
+
+def _decode_all(source: Source, largest_side: int, pixels: Path, index: Path) -> int:
+    """Write both files, and return the side of the images."""
     found = [(e.label, e.test) for e in islice(source.examples(), MAX_IMAGES + 1)]
     if not 0 < len(found) <= MAX_IMAGES:
         raise BadInputError(f"A dataset must hold between 1 and {MAX_IMAGES:,} images.")
@@ -91,6 +101,7 @@ def _decode_all(source: Source, largest_side: int, pixels: Path, index: Path) ->
         "digest": digest.hexdigest(),
     }
     write_text(index, json.dumps(about))
+    return side
 
 
 def _blocks(examples: Iterator[Example], side: int) -> Iterator[bytes]:

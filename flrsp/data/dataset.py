@@ -8,13 +8,11 @@ import numpy as np
 
 from flrsp.data.cache import Decoded, decoded
 from flrsp.data.folders import image_folder, visible_files
-from flrsp.data.photos import photos
+from flrsp.data.registry import BUILT_IN, HUB_ALIASES, built_in
 from flrsp.errors import BadInputError, nearest
 from flrsp.seeds import stream
 from flrsp.settings import Settings
 
-EMBEDDED = {"photos": photos}
-HUB_ALIASES = {"cifar10": "uoft-cs/cifar10"}
 HELD_OUT_SHARE = 0.2
 
 
@@ -71,8 +69,8 @@ def load(settings: Settings, largest_side: int, hold_out: bool = True) -> Datase
 
 
 def _decoded(name: str, largest_side: int) -> Decoded:
-    if name in EMBEDDED:
-        source = EMBEDDED[name]()
+    if name in BUILT_IN:
+        source = built_in(name)
     elif not Path(name).is_absolute():
         from flrsp.data.tables import hub_dataset  # pyarrow is slow to import
 

@@ -105,3 +105,13 @@ def test_the_command_exits_3_on_a_leak_and_2_without_captures(tmp_path):
     output = flrsp("audit", run.path, "--attack", "april", "--out", tmp_path / "audit", code=3)
     assert str(tmp_path / "audit/report.html") in output
     assert "no captures" in flrsp("audit", tmp_path, "--out", tmp_path / "other", code=2)
+
+
+def test_an_attack_that_fails_makes_the_verdict_inconclusive(monkeypatch, tmp_path):
+    def out_of_memory(*arguments):
+        raise RuntimeError("out of memory")
+
+    monkeypatch.setattr(Span, "reconstruct", out_of_memory)
+    result, _ = audit(monkeypatch, tmp_path, *capture_of(strided))
+    assert result["verdict"] == "inconclusive"
+    assert "out of memory" in result["reason"]

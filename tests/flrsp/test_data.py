@@ -49,7 +49,7 @@ def test_a_hub_dataset_is_fetched_once(monkeypatch):
     splits = datasets.DatasetDict(train=table([2, 0, 1]), validation=table([1]))
     monkeypatch.setattr(datasets, "load_dataset", lambda name: asked.append(name) or splits)
     assert_is_the_table(open_dataset("cifar10"))
-    assert_is_the_table(open_dataset("uoft-cs/cifar10"))
+    assert_is_the_table(open_dataset("uoft-cs/cifar10", side=8))
     assert asked == ["uoft-cs/cifar10"]
 
 

@@ -172,3 +172,7 @@ def test_the_example_trains_and_is_audited(tmp_path):
     )
     flrsp("audit", tmp_path, *described.split(), "--out", tmp_path / "audit", cwd=EXAMPLE, code=3)
     assert len(json.loads((tmp_path / "audit/audit.json").read_text())["results"]) == 4
+
+
+def test_the_docs_list_every_key_that_describes_an_app():
+    assert OtherApp.table() in (ROOT / "docs/api.md").read_text()
