@@ -41,8 +41,8 @@ def answering(handler: Handler) -> Callable[[Message, Context], Message]:
         except RefusalError as error:
             log(WARNING, "Refused: %s", error)
             reason = f"it refused: {error}"
-        except FlrspError as error:
-            log(ERROR, "%s", error)  # it may name private files, so a real site keeps it
+        except Exception as error:  # its text may name private files, so a real site keeps it
+            log(ERROR, "%s", error, exc_info=not isinstance(error, FlrspError))
             reason = str(error) if nodes.in_simulation() else "it failed; the site's log says why"
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
 

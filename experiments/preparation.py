@@ -23,6 +23,7 @@ from flrsp.schedule import default_lr
 from flrsp.settings import Settings
 
 SITE_TIMEOUT = 3600
+ACCOUNTED = ("dp-epsilon", "dp-delta", "algorithm", "rounds", "local-epochs", "batch-size")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Prepared:
             "model": self.plan.model.model_dump(mode="json"),
             "shared_values": self.layout.shared_size,
         }
+        if self.plan.settings.dp_epsilon:  # editing one of these would falsify what was spent
+            values = self.plan.settings.values()
+            facts["dp_settings"] = {key: values[key] for key in ACCOUNTED}
         if dataset := self.dataset:
             facts |= {
                 "data_digest": dataset.digest,

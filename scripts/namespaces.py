@@ -1,6 +1,6 @@
 """Run a deployment with each party in its own network namespace, and break it on purpose.
 
-Needs root, iproute2 and nginx, and takes about ten minutes. From the repository's root:
+Needs root, iproute2 and nginx, and takes about eight minutes. From the repository's root:
 
     .venv/bin/python -m scripts.namespaces
 """

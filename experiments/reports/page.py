@@ -29,7 +29,8 @@ h3 { font-size: 1rem; margin-bottom: .2rem }
 .leaks { background: #fdeeee; border-color: #c53030 }
 .inconclusive { background: #fff8e6; border-color: #b7791f }
 .note, figcaption { color: #566170; font-size: .88rem }
-.charts { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)) }
+.charts { display: grid; gap: 1rem; margin: 1rem 0;
+  grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)) }
 .charts img { width: 100%; max-width: 40rem }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }

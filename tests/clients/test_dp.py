@@ -8,6 +8,7 @@ from clients.batches import Batch, poisson_steps
 from clients.dp import PrivateGradient
 from experiments.preparation import prepare
 from flrsp import wire
+from flrsp.errors import BadInputError
 from flrsp.network import Network
 from flrsp.privacy import Mechanism, mechanism
 from flrsp.run_folder import RunFolder
@@ -96,3 +97,12 @@ def test_a_frozen_tensor_is_neither_trained_nor_sent(tmp_path):
     assert [name for name, t in weights(run).items() if t.equal(before[name])] == ["pos_embed"]
     total = sum(tensor.numel() for tensor in before.values())
     assert run.facts()["shared_values"] == total - before["pos_embed"].numel()
+
+
+def test_a_run_cannot_be_lengthened_past_its_accounting(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, DP, stop_in_round(2))
+    file = tmp_path / "settings.toml"
+    file.write_text(file.read_text().replace("\nrounds = 2", "\nrounds = 20"))
+    with pytest.raises(BadInputError, match="dp_settings"):
+        resume(tmp_path)
