@@ -108,8 +108,11 @@ class Auditor:
         except BadInputError as error:
             finding.problem = str(error)
             return finding
+        if truth and not len(truth.originals):
+            finding.problem = "DP's sampling drew no image for it"
+            return finding
         target = Target(capture, self.device)
-        if truth and not (len(truth.originals) and len(truth.strangers)):
+        if truth and not len(truth.strangers):
             truth = None
         queue = _applicable(attacks, target)
         queue.sort(key=lambda pair: -pair[1] if until_proven else pair[1] >= 1)
