@@ -97,8 +97,13 @@ def _charts(groups: Groups) -> dict[str, str]:
         with chart(charts, "Test accuracy, mean over seeds", "round") as axes:
             for number, seeds in trained.items():
                 _curve(axes, number, seeds)
-            beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-            axes.legend(frameon=False, fontsize=7, ncols=1 + len(trained) // 15, **beside)
+            axes.legend(
+                loc="upper left",
+                bbox_to_anchor=(1, 1),
+                frameon=False,
+                fontsize=7,
+                ncols=1 + len(trained) // 15,
+            )
     if audited:
         with chart(charts, "Best SSIM of each update", "row of the table") as axes:
             for shift, aware, label in ((-0.12, False, "mask-blind"), (0.12, True, "mask-aware")):
