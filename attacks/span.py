@@ -15,6 +15,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from attacks.alignment import likeliest_shift
 from attacks.base import progress
 from attacks.forward import SoftPooling, client_batchnorm, has_patches, layer_inputs, patches
 from attacks.null_space import null_space_guess
@@ -61,16 +62,20 @@ class Span:
                 at_rest = iter([1.0] * 8)  # lets the ridge settle, and moves nothing
                 loss = self._descend(target, names, guess[None], at_rest, generator)
                 found.append((loss.item(), guess))
-            for _ in range(1 + self.restarts):
+            may_drift = count == 1 and _is_large(target)
+            for attempt in range(1 + self.restarts):
                 began = time.monotonic()
                 images = torch.empty(starts, count, *target.shape, device=target.device)
                 images.normal_(0.5, 0.05, generator=generator)
-                schedule = progress(steps, deadline - began)
+                if may_drift and attempt % 3:
+                    images[0] = likeliest_shift(target, names[0], found[0][1], self.mask_aware)
+                allowed = min(deadline - began, seconds / 3 if may_drift else seconds)
+                schedule = progress(steps, allowed)
                 losses = self._descend(target, names, images, schedule, generator)
                 found += zip(losses.nan_to_num(math.inf).tolist(), images, strict=True)
                 found.sort(key=lambda start: start[0])
                 steps, now = 2 * steps, time.monotonic()
-                if deadline - now < now - began or _agree(found):
+                if deadline - now < (now - began) / (1 + may_drift) or _agree(found):
                     break
         return found[0][1].nan_to_num(0.5)
 
@@ -87,6 +92,8 @@ class Span:
         if loads:
             count = max(min(count, int(self.load / min(loads.values()))), min(count, 2))
         informative = [name for name in loads if count * loads[name] <= self.load]
+        if count == 1 and _is_large(target):  # layers with few positions are far quicker to fit
+            informative = [name for name in informative if loads[name] <= 0.25] or informative
         stages = defaultdict(list)
         for name in informative[: 3 * self.per_stage]:  # deeper ones cost more than they tell
             stages[positions[name]].append(name)
@@ -111,6 +118,7 @@ class Span:
             RowFit(target.gradient(f"{n}.weight", self.mask_aware), self.iterations, self.ridge)
             for n in names
         ]
+        weight = 3 if _is_large(target) else 1  # each edge is a smaller part of a large image
         smooth, pooling = Smoothing(images, decay=0.25, knee=3, grey=0.5), SoftPooling()
         momentum, power = torch.zeros_like(images), torch.zeros_like(images[..., :1, :1, :1])
         with client_batchnorm(target, len(images)), pooling.applied(target.model):
@@ -122,7 +130,7 @@ class Span:
                 prior = (
                     self.smoothness[0] * (1 - done) + self.smoothness[1] * done
                 ) * total_variation(guess, 3).mean(1)
-                slope = smooth(torch.autograd.grad((losses + prior).sum(), guess)[0])
+                slope = smooth(torch.autograd.grad((losses + weight * prior).sum(), guess)[0])
                 momentum.lerp_(slope, 0.1)
                 power.lerp_(slope.square().mean((2, 3, 4), keepdim=True), 0.01)
                 move = momentum / (1 - 0.9**step) * (power / (1 - 0.99**step) + 1e-20).rsqrt()
@@ -130,6 +138,10 @@ class Span:
                 images -= self.lr * (1 + math.cos(math.pi * done)) / 2 * smooth(move)
                 images.clamp_(0, 1)
         return losses.detach()
+
+
+def _is_large(target: Target) -> bool:
+    return target.shape[-1] > 32
 
 
 def _agree(found: list[tuple[float, Tensor]]) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from attacks.alignment import likeliest_shift
 from attacks.april import April
 from attacks.april_published import PublishedApril
 from attacks.forward import client_batchnorm, patches
@@ -135,3 +136,11 @@ def test_only_the_true_inputs_explain_masked_rows():
     true, wrong = fit(inputs).exp().tolist()
     assert true < 1e-4
     assert wrong == pytest.approx(1 - 6 / 40, abs=0.06)
+
+
+def test_a_picture_found_in_the_wrong_place_is_moved_back():
+    capture, truth = capture_of(strided, side=48, mask_rate=0.2)
+    image = torch.tensor(truth.originals) / 255
+    moved = likeliest_shift(Target(capture, CPU), "7", image.roll((8, -16), (2, 3)), True)
+    assert moved.equal(image)
+    assert ssims(Span(steps=150, restarts=1), capture, truth)[0] > 0.4
