@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from logging import INFO
 
 import numpy as np
-from filelock import FileLock, Timeout
 from flwr.app import ConfigRecord
 from flwr.common import log
 from flwr.serverapp import Grid
@@ -17,8 +16,8 @@ from safetensors.torch import save
 from experiments.preparation import Prepared
 from experiments.reports.run import write_run_report
 from flrsp.data.store import ImageStore
-from flrsp.errors import BadInputError, FlrspError
-from flrsp.files import replacing, write_text
+from flrsp.errors import FlrspError
+from flrsp.files import lock_folder, replacing, write_text
 from flrsp.memory import drop_old_messages
 from flrsp.network import Network
 from flrsp.privacy import epsilon, mechanism
@@ -138,11 +137,7 @@ class Federation:
 @contextmanager
 def exclusive(run: RunFolder) -> Iterator[None]:
     """Hold the run against a second writer, and clear what a killed one left half written."""
-    try:
-        lock = FileLock(run.path / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise BadInputError(f"{run.path} is still running in another process.") from None
-    with lock:
+    with lock_folder(run.path, f"{run.path} is still running in another process."):
         for scratch in run.path.glob(".*.safetensors.*"):
             scratch.unlink()
         yield

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from flrsp.errors import BadInputError, FlrspError
@@ -44,6 +45,17 @@ def require_unused(folder: Path, hint: str = "") -> None:
     """Refuse an output folder that already holds something."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInputError(f"{folder} is not an empty folder. Choose another one{hint}.")
+
+
+@contextmanager
+def lock_folder(folder: Path, refusal: str) -> Iterator[None]:
+    """Hold the folder for one writer, or refuse at once."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInputError(refusal) from None
+    with lock:
+        yield
 
 
 def cache_folder() -> Path:

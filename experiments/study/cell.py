@@ -52,14 +52,15 @@ class CellFolder:
         audited = self.cell.audit and self.finished
         return json.loads((self.audit / "audit.json").read_bytes()) if audited else {}
 
+    def best_results(self, mask_aware: bool | None = None) -> list[dict[str, Any]]:
+        """For each update, the best result of any attack, or of the mask-blind or -aware ones."""
+        results = self.findings().get("results", [])
+        scored = [row for row in results if row["ssim"] and mask_aware in (None, row["mask_aware"])]
+        scored.sort(key=lambda row: max(row["ssim"]))
+        return list({(row["round"], row["client"]): row for row in scored}.values())
+
     def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
-        """For each update, the best SSIM of any attack, or of the mask-blind or -aware ones."""
-        best: dict[tuple[int, str], float] = {}
-        for row in self.findings().get("results", []):
-            if row["ssim"] and mask_aware in (None, row["mask_aware"]):
-                update = row["round"], row["client"]
-                best[update] = max(best.get(update, -1), *row["ssim"])
-        return list(best.values())
+        return [max(row["ssim"]) for row in self.best_results(mask_aware)]
 
     def execute(self, threads: int) -> None:
         """Runs in a process of its own, and takes up where an earlier try stopped."""

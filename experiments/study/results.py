@@ -14,10 +14,7 @@ def summary(folder: CellFolder) -> dict[str, Any]:
     """The cell's outcome. An SSIM is the median over updates of the best image rebuilt."""
     rows, audit = folder.metrics(), folder.findings()
     last = rows[-1] if rows else {}
-    results = [row for row in audit.get("results", []) if row["ssim"]]
-    updates: dict[tuple[int, str], dict[str, Any]] = {}
-    for row in sorted(results, key=lambda row: max(row["ssim"])):
-        updates[row["round"], row["client"]] = row
+    best = folder.best_results()
 
     def middle(values: list[float]) -> float | None:
         return median(values) if values else None
@@ -30,8 +27,8 @@ def summary(folder: CellFolder) -> dict[str, Any]:
         "ssim": middle(folder.best_ssims()),
         "ssim_mask_blind": middle(folder.best_ssims(mask_aware=False)),
         "ssim_mask_aware": middle(folder.best_ssims(mask_aware=True)),
-        "best_stranger_ssim": middle([max(r["best_stranger_ssim"]) for r in updates.values()]),
-        "chance_ssim": middle([row["chance_ssim"] for row in updates.values()]),
+        "best_stranger_ssim": middle([max(r["best_stranger_ssim"]) for r in best]),
+        "chance_ssim": middle([row["chance_ssim"] for row in best]),
     }
 
 

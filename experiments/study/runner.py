@@ -6,15 +6,13 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 
 from experiments.audit.auditor import OnProgress
 from experiments.reports.study import write_study_report
 from experiments.study.cell import CellFolder
 from experiments.study.grid import Cell
 from experiments.study.results import write_csv
-from flrsp.errors import BadInputError
-from flrsp.files import require_unused, write_text, writing
+from flrsp.files import lock_folder, require_unused, write_text, writing
 
 
 def run_study(cells: list[Cell], out: Path, jobs: int, on_progress: OnProgress) -> list[str]:
@@ -23,13 +21,9 @@ def run_study(cells: list[Cell], out: Path, jobs: int, on_progress: OnProgress) 
         require_unused(out)
     with writing(out):
         (out / "cells").mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise BadInputError(f"Another study is running in {out}.") from None
     folders = [CellFolder(cell, out) for cell in cells]
     distinct = list({folder.path: folder for folder in folders}.values())
-    with lock:
+    with lock_folder(out, f"Another study is running in {out}."):
         try:
             _run_all(distinct, jobs, on_progress)
         finally:
