@@ -9,9 +9,9 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from attacks.forward import layer_inputs
-from attacks.row_fit import RowFit
-from attacks.target import Target
+from flrsp.attacks.forward import layer_inputs
+from flrsp.attacks.row_fit import RowFit
+from flrsp.attacks.target import Target
 
 STRIDE = 8
 """Smaller shifts change the patches of strided layers, so the descent does not make them."""

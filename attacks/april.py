@@ -12,11 +12,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from attacks.april_masked import MaskedSolver
-from attacks.base import progress
-from attacks.embedding import Embedding
-from attacks.target import Target
-from flrsp.models import denormalise
+from flrsp.attacks.april_masked import MaskedSolver
+from flrsp.attacks.base import progress
+from flrsp.attacks.embedding import Embedding
+from flrsp.attacks.target import Target
+from flrsp.model.pixels import denormalise
 
 
 @dataclass(frozen=True)

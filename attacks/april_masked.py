@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attacks.embedding import Embedding
-from attacks.gaussian import conjugate_gradient, posterior, principal_components
-from attacks.priors import Smoothing
-from attacks.target import Observed, Target
+from flrsp.attacks.embedding import Embedding
+from flrsp.attacks.gaussian import conjugate_gradient, posterior, principal_components
+from flrsp.attacks.priors import Smoothing
+from flrsp.attacks.target import Observed, Target
 
 PATCH_DRAWS = 4700
 CG_STEPS = 60

@@ -11,10 +11,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from attacks.embedding import Embedding
-from attacks.gaussian import conjugate_gradient
-from attacks.target import Target
-from flrsp.models import denormalise
+from flrsp.attacks.embedding import Embedding
+from flrsp.attacks.gaussian import conjugate_gradient
+from flrsp.attacks.target import Target
+from flrsp.model.pixels import denormalise
 
 
 @dataclass(frozen=True)

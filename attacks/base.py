@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol
 
 from torch import Tensor
 
-from attacks.target import Target
+from flrsp.attacks.target import Target
 
 
 class Attack(Protocol):

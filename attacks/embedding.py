@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.target import Target
+from flrsp.attacks.target import Target
 
 
 @dataclass(frozen=True)

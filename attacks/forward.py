@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.target import Target, watching
+from flrsp.attacks.target import Target, watching
 
 
 def patches(layer: nn.Module, inputs: Tensor) -> Tensor:

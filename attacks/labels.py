@@ -7,9 +7,9 @@ the labels, and each row of its weight gradient is about that number times the m
 import torch
 from torch import Tensor
 
-from attacks.forward import client_batchnorm
-from attacks.priors import Smoothing
-from attacks.target import Target, watching
+from flrsp.attacks.forward import client_batchnorm
+from flrsp.attacks.priors import Smoothing
+from flrsp.attacks.target import Target, watching
 
 
 def recover_labels(target: Target, count: int, mask_aware: bool = True) -> Tensor:
@@ -34,7 +34,7 @@ def recover_labels(target: Target, count: int, mask_aware: bool = True) -> Tenso
             bias, shared = target.gradient(f"{name}.bias", mask_aware)
             agreement = (bias * excess).sum() / ((shared * excess).square().sum() + 1e-30)
             excess = torch.where(shared > 0, bias, excess * agreement if agreement > 0 else excess)
-    if target.protocol.kind == "change":  # the step length is unknown: let no share go below 0
+    if target.recipe.kind == "change":  # the step length is unknown: let no share go below 0
         excess = excess / (excess / predicted.clamp(min=1e-6)).max().clamp(min=1e-30)
     shares = (predicted - excess).clamp(min=0) + 1e-9
     if target.images == 1:

@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from attacks.base import progress
-from attacks.forward import client_batchnorm
-from attacks.labels import recover_labels
-from attacks.priors import total_variation
-from attacks.target import Target
-from flrsp.models import preprocess
+from flrsp.attacks.base import progress
+from flrsp.attacks.forward import client_batchnorm
+from flrsp.attacks.labels import recover_labels
+from flrsp.attacks.priors import total_variation
+from flrsp.attacks.target import Target
+from flrsp.model.pixels import preprocess
 
 
 @dataclass(frozen=True)

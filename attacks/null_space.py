@@ -8,8 +8,8 @@ their positions, so this pins the image down even if the position embedding is n
 import torch
 from torch import Tensor, nn
 
-from attacks.forward import layer_inputs
-from attacks.target import Target
+from flrsp.attacks.forward import layer_inputs
+from flrsp.attacks.target import Target
 
 STEPS = 400
 

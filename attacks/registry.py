@@ -1,10 +1,10 @@
 """Every attack that an audit tries. A new attack is one file and one line here."""
 
-from attacks.april import April
-from attacks.april_published import PublishedApril
-from attacks.base import Attack
-from attacks.matching import GradientMatching
-from attacks.span import Span
+from flrsp.attacks.april import April
+from flrsp.attacks.april_published import PublishedApril
+from flrsp.attacks.base import Attack
+from flrsp.attacks.matching import GradientMatching
+from flrsp.attacks.span import Span
 
 ATTACKS: tuple[Attack, ...] = (
     PublishedApril(),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attacks.target import Observed
+from flrsp.attacks.target import Observed
 
 
 class RowFit:

@@ -15,13 +15,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from attacks.alignment import likeliest_shift
-from attacks.base import progress
-from attacks.forward import SoftPooling, client_batchnorm, has_patches, layer_inputs, patches
-from attacks.null_space import null_space_guess
-from attacks.priors import Smoothing, total_variation
-from attacks.row_fit import RowFit
-from attacks.target import Target
+from flrsp.attacks.alignment import likeliest_shift
+from flrsp.attacks.base import progress
+from flrsp.attacks.forward import SoftPooling, client_batchnorm, has_patches, layer_inputs, patches
+from flrsp.attacks.null_space import null_space_guess
+from flrsp.attacks.priors import Smoothing, total_variation
+from flrsp.attacks.row_fit import RowFit
+from flrsp.attacks.target import Target
 
 
 @dataclass(frozen=True)

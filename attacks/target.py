@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from flrsp import models
-from flrsp.capture import Broadcast, Capture
+from flrsp.captures.capture import Broadcast, Capture
 from flrsp.errors import BadInputError
-from flrsp.network import Network, as_tensor
+from flrsp.model.batchnorm import uses_batch_statistics
+from flrsp.model.build import build
+from flrsp.model.network import Network
+from flrsp.tensors import as_tensor
 
 
 def rebuild(sent: Broadcast, device: torch.device) -> Network:
     """A private copy of the global model, so that nothing an attack does reaches the capture."""
-    model = sent.factory() if sent.factory else models.build(sent.model)
+    model = sent.factory() if sent.factory else build(sent.model)
     found = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     expected = sent.layout.shapes
     parameters = dict(model.named_parameters())
@@ -41,19 +43,19 @@ class Observed(NamedTuple):
 class Target:
     def __init__(self, capture: Capture, device: torch.device):
         self.capture, self.device = capture, device
-        self.protocol, self.layout = capture.sent.protocol, capture.sent.layout
+        self.recipe, self.layout = capture.sent.recipe, capture.sent.layout
         self.network = rebuild(capture.sent, device)
         self.model = self.network.model.requires_grad_(False)
         self.images = capture.update.examples
         """How many images the client says went into the update."""
-        self.shape = (self.protocol.channels, self.protocol.side, self.protocol.side)
+        self.shape = (self.recipe.channels, self.recipe.side, self.recipe.side)
         self.values = as_tensor(capture.update.dense()).to(device)
         self.mask = as_tensor(capture.update.mask()).to(device)
         self.is_masked = len(capture.update.values) < capture.update.size
-        batches = -(-self.images // self.protocol.batch_size)
-        self.steps = 1 if self.protocol.kind == "gradient" else batches * self.protocol.epochs
-        self.batch_statistics = models.uses_batch_statistics(
-            self.protocol.batchnorm, min(self.images, self.protocol.batch_size)
+        batches = -(-self.images // self.recipe.batch_size)
+        self.steps = 1 if self.recipe.kind == "gradient" else batches * self.recipe.epochs
+        self.batch_statistics = uses_batch_statistics(
+            self.recipe.batchnorm, min(self.images, self.recipe.batch_size)
         )
         self.model.eval()
 
@@ -67,7 +69,7 @@ class Target:
         A mask-blind attacker takes every entry for shared, and so the withheld ones for zeros.
         """
         values, mask = (self.layout.view(flat, name) for flat in (self.values, self.mask))
-        sign = 1 if self.protocol.kind == "gradient" else -1
+        sign = 1 if self.recipe.kind == "gradient" else -1
         return Observed(sign * values, mask.float() if mask_aware else torch.ones_like(values))
 
     @cached_property

@@ -8,20 +8,20 @@ import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
-from clients.batches import Batches, draw_steps, poisson_steps
-from clients.cores import take_cores
-from clients.holdings import Holdings
-from clients.training import Trainer
-from clients.witness import ground_truth
+from flrsp.captures.truth import Truth
+from flrsp.clients.cores import take_cores
+from flrsp.clients.ground_truth import ground_truth
+from flrsp.clients.holdings import Holdings
+from flrsp.clients.training.batches import Batches, draw_steps, poisson_steps
+from flrsp.clients.training.trainer import Trainer
+from flrsp.config.plan import Plan
+from flrsp.config.privacy import mechanism
 from flrsp.data.dataset import Dataset
 from flrsp.data.store import ImageStore
-from flrsp.masks import share
-from flrsp.network import Network
-from flrsp.plan import Plan
-from flrsp.privacy import mechanism
+from flrsp.defences.mask import share
+from flrsp.model.network import Network
 from flrsp.seeds import stream, torch_seed
-from flrsp.truth import Truth
-from flrsp.update import Update
+from flrsp.updates.update import Update
 
 
 @lru_cache(maxsize=1)
@@ -47,7 +47,7 @@ class FlrspClient(NumPyClient):
             take_cores(settings, int(name))
         self.trainer.network.load(parameters[0])
         if settings.dp_epsilon:
-            from clients.dp import PrivateGradient  # Opacus is slow to import
+            from flrsp.clients.training.dp import PrivateGradient  # Opacus is slow to import
 
             noise = mechanism(settings, len(own))
             private = PrivateGradient(self.trainer.network, noise, settings.dp_clip, len(own))

@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from flrsp.settings import Settings
+from flrsp.config.settings import Settings
 
 WORKERS_VARIABLE = "FLRSP_WORKERS"
 """Set by the launcher: workers, `x`, and threads for each."""

@@ -16,15 +16,15 @@ from flwr.app import (
 from flwr.common import log
 from flwr.common.constant import ErrorCode
 
-from clients import holdings as nodes
-from clients.holdings import Holdings
-from clients.policy import RefusalError, permit_evaluation, permit_update
-from clients.reply import update_records
-from flrsp import wire
+from flrsp.clients import holdings as nodes
+from flrsp.clients.holdings import Holdings
+from flrsp.clients.policy import RefusalError, permit_evaluation, permit_update
+from flrsp.clients.reply import update_records
+from flrsp.config.plan import Plan
 from flrsp.errors import FlrspError
 from flrsp.memory import drop_old_messages, reuse_memory
-from flrsp.plan import Plan
-from flrsp.run_folder import RunFolder
+from flrsp.storage.run_folder import RunFolder
+from flrsp.updates import wire
 
 Handler = Callable[[RecordDict, Plan, Holdings], RecordDict]
 
@@ -58,8 +58,8 @@ def introduce(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict
 def train(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
     if holdings.site:
         permit_update(holdings.site, plan.settings, len(holdings.train))
-    from clients.client import FlrspClient
-    from flrsp.truth import write_truth
+    from flrsp.captures.truth import write_truth
+    from flrsp.clients.client import FlrspClient
 
     server_round = int(str(content["config"]["server-round"]))
     client = FlrspClient(plan, holdings)
@@ -78,7 +78,7 @@ def evaluate(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
         permit_evaluation(holdings.site, plan.settings)
     if not len(holdings.dataset.test):
         raise RefusalError("this site has no test images")
-    from clients.client import FlrspClient
+    from flrsp.clients.client import FlrspClient
 
     loss, examples, metrics = FlrspClient(plan, holdings).evaluate([weights_in(content)], {})
     scores = {"loss": loss, "accuracy": float(metrics["accuracy"]), wire.EXAMPLES: examples}

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from flrsp.config.plan import Plan
+from flrsp.config.site import Site
 from flrsp.data.dataset import Dataset, load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
-from flrsp.plan import Plan
-from flrsp.site import Site
 
 
 @dataclass(frozen=True)

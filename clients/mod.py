@@ -7,11 +7,11 @@ import torch
 from flwr.app import Context, Message, MessageType
 from flwr.clientapp.typing import ClientAppCallable
 
-from clients.reply import update_records
-from flrsp import states, wire
+from flrsp.clients.reply import update_records
+from flrsp.config.settings import Settings
+from flrsp.defences.mask import share
 from flrsp.errors import BadInputError
-from flrsp.masks import share
-from flrsp.settings import Settings
+from flrsp.updates import named_arrays, wire
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class FlrspMod:
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         if message.metadata.message_type.partition(".")[0] != MessageType.TRAIN:
             return call_next(message, context)
-        before = states.state_of(message.content.array_records)
+        before = named_arrays.state_of(message.content.array_records)
         reply = call_next(message, context)
         if reply.has_error():
             return reply
@@ -42,8 +42,8 @@ class FlrspMod:
         ]
         if len(counts) != 1 or isinstance(counts[0], list):
             raise BadInputError(f"A training reply needs one metric called {self.examples_key}.")
-        change = states.flatten(
-            states.layout_of(before), states.state_of(content.array_records), before
+        change = named_arrays.flatten(
+            named_arrays.layout_of(before), named_arrays.state_of(content.array_records), before
         )
         update = share(
             torch.from_numpy(change), self.mask_rate, np.random.default_rng(), int(counts[0])

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from flrsp.config.privacy import Spending, epsilon, mechanism
+from flrsp.config.settings import Settings
+from flrsp.config.site import Site
 from flrsp.errors import BadInputError, FlrspError, require_version
-from flrsp.files import write_text, writing
-from flrsp.privacy import Spending, epsilon, mechanism
-from flrsp.settings import Settings
-from flrsp.site import Site
+from flrsp.storage.files import write_text, writing
 
 LEDGER_VERSION = 1
 

@@ -2,8 +2,8 @@
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from flrsp import wire
-from flrsp.update import Update
+from flrsp.updates import wire
+from flrsp.updates.update import Update
 
 
 def update_records(update: Update) -> RecordDict:

@@ -2,7 +2,7 @@
 
 from flwr.clientapp import ClientApp
 
-from clients import handlers
+from flrsp.clients import handlers
 
 app = ClientApp()
 app.query()(handlers.answering(handlers.introduce))

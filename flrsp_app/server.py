@@ -3,10 +3,10 @@
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from experiments.federation import Federation
-from experiments.run_config import open_run
+from flrsp.experiments.run.federation import Federation
+from flrsp.experiments.run.run_config import open_run
 from flrsp.memory import reuse_memory
-from strategies.roster import count_nodes
+from flrsp.strategies.roster import count_nodes
 
 app = ServerApp()
 

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from attacks.matching import GradientMatching
-from attacks.target import Target
-from clients.batches import Batch
-from clients.training import Trainer
-from experiments.audit.scoring import ssim
-from experiments.preparation import prepare
-from flrsp.capture import Capture
-from flrsp.masks import share
+from flrsp.attacks.matching import GradientMatching
+from flrsp.attacks.target import Target
+from flrsp.captures.capture import Capture
+from flrsp.clients.training.batches import Batch
+from flrsp.clients.training.trainer import Trainer
+from flrsp.config.settings import Settings
+from flrsp.defences.mask import share
+from flrsp.experiments.audit.scoring import ssim
+from flrsp.experiments.run.preparation import prepare
 from flrsp.memory import reuse_memory
-from flrsp.network import Network
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.model.network import Network
+from flrsp.storage.run_folder import RunFolder
 
 IMAGES = 3
 CASES = ((0, False), (0.5, False), (0.5, True))

@@ -17,11 +17,11 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
-from experiments.bundle import stage_app
-from experiments.environment import private_home
-from flrsp.run_folder import Row, RunFolder
-from tests.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
-from tests.sites import ON_SITES, write_partitions
+from flrsp.experiments.runtime.bundle import stage_app
+from flrsp.experiments.runtime.environment import private_home
+from flrsp.storage.run_folder import Row, RunFolder
+from tests.support.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
+from tests.support.sites import ON_SITES, write_partitions
 
 SITES = ("0", "1", "2")
 SERVER, TIMEOUT = "10.77.0.1", 35

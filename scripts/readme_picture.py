@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 from matplotlib.figure import Figure
 
-from attacks.april import April
-from attacks.target import Target
-from experiments.audit.control import one_image_update
-from experiments.audit.scoring import ssim
-from experiments.preparation import prepare
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.attacks.april import April
+from flrsp.attacks.target import Target
+from flrsp.config.settings import Settings
+from flrsp.experiments.audit.control import one_image_update
+from flrsp.experiments.audit.scoring import ssim
+from flrsp.experiments.run.preparation import prepare
+from flrsp.storage.run_folder import RunFolder
 
 JOB = {"model": "vit_small_patch16_224", "pretrained": True, "algorithm": "fedsgd"}
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from flrsp.update import CHUNK, Update, count_bits
+from flrsp.updates.update import CHUNK, Update, count_bits
 
 
 def masked_mean(

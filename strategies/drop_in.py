@@ -9,10 +9,10 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from flrsp import states, wire
 from flrsp.errors import BadInputError, FlrspError
-from strategies.aggregate import keep_variances_positive, masked_mean
-from strategies.exchange import content_of
+from flrsp.strategies.aggregate import keep_variances_positive, masked_mean
+from flrsp.strategies.exchange import content_of
+from flrsp.updates import named_arrays, wire
 
 
 class Flrsp(FedAvg):
@@ -32,8 +32,8 @@ class Flrsp(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        state = states.state_of({"sent": self._sent})
-        layout, updates, contents, causes = states.layout_of(state), [], [], []
+        state = named_arrays.state_of({"sent": self._sent})
+        layout, updates, contents, causes = named_arrays.layout_of(state), [], [], []
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             try:
                 update = wire.decode_update(content_of(reply))

@@ -1,18 +1,18 @@
 """How the tap reads an app's messages."""
 
-import typing
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from flwr.app import ArrayRecord, Message
 
-from flrsp import states, wire
-from flrsp.capture import Broadcast, Protocol, Stored
-from flrsp.update import DenseReply, Update
-from strategies.strategy import FlrspStrategy, from_record
+from flrsp.captures.capture import Broadcast, Recipe, Stored
+from flrsp.strategies.strategy import FlrspStrategy, from_record
+from flrsp.updates import named_arrays, wire
+from flrsp.updates.update import DenseReply, Update
 
 
-class Reader(typing.Protocol):
+class Reader(Protocol):
     """Knows how one app lays out its messages."""
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Stored: ...
@@ -26,9 +26,9 @@ class StateReader:
     """Any app whose messages hold one record of named arrays, with or without `FlrspMod`."""
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Stored:
-        state = states.state_of({"sent": arrays})
-        layout = states.layout_of(state)
-        return Stored(server_round, layout, states.flatten(layout, state))
+        state = named_arrays.state_of({"sent": arrays})
+        layout = named_arrays.layout_of(state)
+        return Stored(server_round, layout, named_arrays.flatten(layout, state))
 
     def client(self, reply: Message) -> str:
         return f"node {reply.metadata.src_node_id}"
@@ -36,7 +36,9 @@ class StateReader:
     def update(self, reply: Message, sent: Stored) -> Update:
         if wire.UPDATE in reply.content:
             return wire.decode_update(reply.content)
-        values = states.flatten(sent.layout, states.state_of(reply.content.array_records))
+        values = named_arrays.flatten(
+            sent.layout, named_arrays.state_of(reply.content.array_records)
+        )
         counts = (m.get(wire.EXAMPLES) for m in reply.content.metric_records.values())
         examples = next((int(count) for count in counts if isinstance(count, int | float)), 1)
         return DenseReply(values, np.packbits(np.ones(len(values), bool)), len(values), examples)
@@ -51,8 +53,8 @@ class AppReader:
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Broadcast:
         model, layout = self.strategy.plan.model, self.strategy.layout
         side = max((member.side for member in self.strategy.roster.members.values()), default=0)
-        protocol = Protocol.of(self.strategy.settings, side)
-        return Broadcast(server_round, layout, from_record(arrays), model, protocol)
+        recipe = Recipe.of(self.strategy.settings, side)
+        return Broadcast(server_round, layout, from_record(arrays), model, recipe)
 
     def client(self, reply: Message) -> str:
         return self.strategy.roster.members[reply.metadata.src_node_id].name

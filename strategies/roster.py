@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
+from flrsp.config.plan import Plan
 from flrsp.errors import BadInputError
-from flrsp.plan import Plan
-from strategies.exchange import content_of, exchange
+from flrsp.strategies.exchange import content_of, exchange
 
 
 @dataclass(frozen=True)

@@ -19,16 +19,16 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from flrsp import wire
+from flrsp.config.plan import Plan
+from flrsp.config.schedule import learning_rate
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.layout import Layout
-from flrsp.plan import Plan
-from flrsp.schedule import learning_rate
+from flrsp.model.layout import Layout
 from flrsp.seeds import stream
-from flrsp.update import Update
-from strategies.aggregate import keep_variances_positive, masked_mean
-from strategies.exchange import content_of
-from strategies.roster import Roster
+from flrsp.strategies.aggregate import keep_variances_positive, masked_mean
+from flrsp.strategies.exchange import content_of
+from flrsp.strategies.roster import Roster
+from flrsp.updates import wire
+from flrsp.updates.update import Update
 
 
 def to_record(weights: np.ndarray) -> ArrayRecord:

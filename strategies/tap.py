@@ -9,12 +9,12 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from flrsp.capture import Stored, write_round
+from flrsp.captures.capture import Stored, write_round
 from flrsp.errors import BadInputError
-from flrsp.files import require_unused
-from strategies.readers import Reader, StateReader
-from strategies.roster import client_order
-from strategies.wrapper import Wrapper
+from flrsp.storage.files import require_unused
+from flrsp.strategies.readers import Reader, StateReader
+from flrsp.strategies.roster import client_order
+from flrsp.strategies.wrapper import Wrapper
 
 
 class Tap(Wrapper):

@@ -5,8 +5,8 @@ import torch
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
 
-from clients import holdings
-from experiments.environment import NO_OUTSIDE_CONTACT
+from flrsp.clients import holdings
+from flrsp.experiments.runtime.environment import NO_OUTSIDE_CONTACT
 
 os.environ.update(NO_OUTSIDE_CONTACT, HF_HUB_OFFLINE="1")
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
+from flrsp.config.settings import Settings
 from flrsp.data.dataset import load
 from flrsp.data.export import write_images
-from flrsp.settings import Settings
 
 if __name__ == "__main__":
     photos = load(Settings(), largest_side=32)

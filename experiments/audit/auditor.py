@@ -7,19 +7,19 @@ from pathlib import Path
 
 import torch
 
-from attacks.base import Attack
-from attacks.registry import ATTACKS
-from attacks.target import Target
-from experiments.audit.control import one_image_update
-from experiments.audit.findings import Attempt, Audit, Finding
-from experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
-from experiments.audit.scoring import score
-from experiments.reports.audit import write_audit_report
-from flrsp.capture import Broadcast, Capture
+from flrsp.attacks.base import Attack
+from flrsp.attacks.registry import ATTACKS
+from flrsp.attacks.target import Target
+from flrsp.captures.capture import Broadcast, Capture
+from flrsp.captures.truth import Truth
 from flrsp.errors import BadInputError, nearest
-from flrsp.files import write_text, writing
-from flrsp.models import pick_device
-from flrsp.truth import Truth
+from flrsp.experiments.audit.control import one_image_update
+from flrsp.experiments.audit.findings import Attempt, Audit, Finding
+from flrsp.experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
+from flrsp.experiments.audit.report import write_audit_report
+from flrsp.experiments.audit.scoring import score
+from flrsp.storage.files import write_text, writing
+from flrsp.tensors import pick_device
 
 OnProgress = Callable[[int, int, str], None]
 Case = tuple[Capture, Truth | None]
@@ -46,7 +46,7 @@ class Auditor:
         self.audit = Audit()
 
     def examine_round(self, sent: Broadcast, cases: Iterable[Case]) -> None:
-        if sent.protocol.side < SMALLEST_SIDE:
+        if sent.recipe.side < SMALLEST_SIDE:
             raise BadInputError(f"Images under {SMALLEST_SIDE} px cannot be scored by SSIM.")
         findings = []
         for capture, truth in cases:
@@ -58,10 +58,10 @@ class Auditor:
             self._control(sent, unproven)
         self.audit.knowledge = {
             "Model": f"{sent.model.name}, input {sent.model.image_size} px",
-            "Images": f"{sent.protocol.side} px",
-            "An update holds": f"a {sent.protocol.kind} of {sent.layout.shared_size:,} values",
+            "Images": f"{sent.recipe.side} px",
+            "An update holds": f"a {sent.recipe.kind} of {sent.layout.shared_size:,} values",
             "Time for each update": f"{self.seconds:.0f} s on the {self.device.type.upper()}",
-            **sent.protocol.settings,
+            **sent.recipe.settings,
         }
 
     def finish(self, out: Path) -> Audit:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from clients.client import FlrspClient
-from clients.holdings import simulated
-from experiments.audit.auditor import Auditor, OnProgress
-from experiments.audit.findings import Audit
-from experiments.audit.options import AuditOptions
-from experiments.preparation import prepare
-from flrsp.capture import Capture
+from flrsp.captures.capture import Capture
+from flrsp.clients.client import FlrspClient
+from flrsp.clients.holdings import simulated
+from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.experiments.audit.auditor import Auditor, OnProgress
+from flrsp.experiments.audit.findings import Audit
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.run.preparation import prepare
+from flrsp.storage.run_folder import RunFolder
 
 
 def check_update(

@@ -7,17 +7,17 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 
-from attacks.target import rebuild
-from clients.batches import Batch
-from clients.training import Trainer
-from flrsp.capture import Broadcast, Capture
-from flrsp.layout import Layout
-from flrsp.masks import share
-from flrsp.network import Network
-from flrsp.samples import photograph
+from flrsp.attacks.target import rebuild
+from flrsp.captures.capture import Broadcast, Capture
+from flrsp.captures.truth import Truth
+from flrsp.clients.training.batches import Batch
+from flrsp.clients.training.trainer import Trainer
+from flrsp.config.settings import Settings
+from flrsp.data.samples import photograph
+from flrsp.defences.mask import share
+from flrsp.model.layout import Layout
+from flrsp.model.network import Network
 from flrsp.seeds import stream
-from flrsp.settings import Settings
-from flrsp.truth import Truth
 
 STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", "coins", "moon")
 
@@ -31,7 +31,7 @@ def one_image_update(
     """
     model = rebuild(sent, device).model
     network = Network(model, sent.model, Layout.of(model, batchnorm="frozen"), device)
-    side, mode = sent.protocol.side, "RGB" if sent.protocol.channels == 3 else "L"
+    side, mode = sent.recipe.side, "RGB" if sent.recipe.channels == 3 else "L"
 
     def pixels(image: Image.Image) -> np.ndarray:
         return np.atleast_3d(np.array(ImageOps.fit(image.convert(mode), (side, side)))).transpose(
@@ -49,11 +49,11 @@ def one_image_update(
     trainer = Trainer(network, Settings.parse({"algorithm": "fedsgd"}))
     weights = network.weights.cpu().numpy().copy()
     gradient = trainer.run([Batch(image, label)], 1)[0].clone()
-    if sent.protocol.kind == "change":  # local steps wake the branches that start at zero
+    if sent.recipe.kind == "change":  # local steps wake the branches that start at zero
         network.weights[: len(gradient)] -= 0.01 * F.normalize(gradient, dim=0)
         gradient += trainer.run([Batch(image, label)], 1)[0]
-    protocol = sent.protocol.model_copy(update={"kind": "gradient", "batch_size": 1})
-    undefended = replace(sent, protocol=protocol, layout=network.layout, weights=weights)
+    recipe = sent.recipe.model_copy(update={"kind": "gradient", "batch_size": 1})
+    undefended = replace(sent, recipe=recipe, layout=network.layout, weights=weights)
     return Capture(
         undefended, "control", share(gradient, mask_rate, stream(0, "control"), 1)
     ), truth

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from experiments.audit.scoring import Score
+from flrsp.experiments.audit.scoring import Score
 
 VERSION = 1
 CONTROL_SSIM = 0.5

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from flrsp.keyed import Count, Keyed, Names, Positive
+from flrsp.config.key_values import Count, KeyValues, Names, Positive
 
 SECONDS_PER_UPDATE = 30
 
 
-class AuditOptions(Keyed):
+class AuditOptions(KeyValues):
     budget: Positive | None = None
     """Seconds for all attacks and controls. Unset: 30 for each update and each control."""
     updates: Count | None = None

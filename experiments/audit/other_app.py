@@ -1,8 +1,5 @@
 """Auditing an app that is not ours. The auditor says what its captures cannot."""
 
-import pkgutil
-import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,23 +9,23 @@ import numpy as np
 import torch
 from PIL import Image
 from pydantic import Field
-from torch import nn
 
-from flrsp.capture import Broadcast, Capture, Protocol, Stored
+from flrsp.captures.capture import Broadcast, Capture, Recipe, Stored
+from flrsp.captures.truth import Truth
+from flrsp.config.key_values import Count, Items, KeyValues, Positive, Real
+from flrsp.config.model_spec import ModelSpec
 from flrsp.data.folders import image_files
 from flrsp.data.images import decode
 from flrsp.data.source import Example
 from flrsp.errors import BadInputError
-from flrsp.keyed import Count, Items, Keyed, Positive, Real
-from flrsp.plan import ModelSpec
-from flrsp.truth import Truth
-from flrsp.update import DenseReply, Update
+from flrsp.plugins import load_plugin
+from flrsp.updates.update import DenseReply, Update
 
 SPARSE = 0.05
 """A dense reply with a larger share of exact zeros is taken to be sparse by zeros."""
 
 
-class OtherApp(Keyed):
+class OtherApp(KeyValues):
     model: str
     """`module:name` of a class or function that builds the model with no arguments."""
     image_size: Annotated[Count, Field(le=1024)]
@@ -55,7 +52,7 @@ class OtherApp(Keyed):
     def describe(self, stored: Stored) -> Broadcast:
         if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
             raise BadInputError("mean and std need three numbers each for colour, or one for grey.")
-        factory = self._factory()
+        factory = load_plugin("model", self.model)
         try:
             with torch.no_grad():
                 image = torch.zeros(1, len(self.mean), self.image_size, self.image_size)
@@ -71,7 +68,7 @@ class OtherApp(Keyed):
             mean=self.mean,
             std=self.std,
         )
-        protocol = Protocol(
+        recipe = Recipe(
             kind="gradient" if self.replies == "gradient" else "change",
             batch_size=self.batch_size,
             epochs=self.local_epochs,
@@ -80,17 +77,7 @@ class OtherApp(Keyed):
             batchnorm=self.batchnorm,
             settings=self.values(),
         )
-        return Broadcast(stored.round, stored.layout, stored.weights, spec, protocol, factory)
-
-    def _factory(self) -> Callable[[], nn.Module]:
-        """The one place where an audit imports code, and only what the auditor typed."""
-        sys.path.append(str(Path.cwd()))
-        try:
-            return pkgutil.resolve_name(self.model)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise BadInputError(f"model={self.model} cannot be imported: {error}") from error
-        finally:
-            sys.path.pop()
+        return Broadcast(stored.round, stored.layout, stored.weights, spec, recipe, factory)
 
     def interpret(self, capture: Capture) -> Capture:
         """Turn a dense reply into a change or a gradient, and read a mask from its zeros."""

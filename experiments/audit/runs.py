@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.audit.auditor import Auditor, Case, OnProgress
-from experiments.audit.findings import Audit
-from experiments.audit.options import AuditOptions
-from experiments.audit.other_app import OtherApp
-from flrsp.capture import Broadcast, list_rounds, read_broadcast, read_capture
+from flrsp.captures.capture import Broadcast, list_rounds, read_broadcast, read_capture
+from flrsp.captures.truth import read_truth
 from flrsp.errors import BadInputError
-from flrsp.run_folder import RunFolder
-from flrsp.truth import read_truth
+from flrsp.experiments.audit.auditor import Auditor, Case, OnProgress
+from flrsp.experiments.audit.findings import Audit
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.other_app import OtherApp
+from flrsp.storage.run_folder import RunFolder
 
 
 def audit_run(

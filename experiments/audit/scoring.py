@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from skimage.metrics import structural_similarity
 from torch import Tensor
 
-from flrsp.truth import Truth
+from flrsp.captures.truth import Truth
 
 MARGIN = 0.15
 CLOSE, OUTNUMBER = 0.6, 100

@@ -11,15 +11,15 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from attacks.span import Span
-from attacks.target import Target
-from experiments.audit.control import one_image_update
-from experiments.audit.scoring import ssim
-from experiments.bench.comparison import Comparison
-from experiments.preparation import prepare
-from flrsp.models import denormalise
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.attacks.span import Span
+from flrsp.attacks.target import Target
+from flrsp.config.settings import Settings
+from flrsp.experiments.audit.control import one_image_update
+from flrsp.experiments.audit.scoring import ssim
+from flrsp.experiments.bench.comparison import Comparison
+from flrsp.experiments.run.preparation import prepare
+from flrsp.model.pixels import denormalise
+from flrsp.storage.run_folder import RunFolder
 
 SECONDS = 5
 

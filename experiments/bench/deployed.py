@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from experiments.bench.comparison import Comparison
-from experiments.bench.workloads import BASE, Workload, seconds
-from experiments.deployment.kit import Address, write_kit
-from experiments.deployment.server import running_server
-from experiments.environment import private_home
-from experiments.launcher import launch
-from experiments.preparation import start_run
-from experiments.processes import await_port, free_port, kept
+from flrsp.config.settings import Settings
 from flrsp.data.export import write_images
-from flrsp.files import write_text
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.experiments.bench.comparison import Comparison
+from flrsp.experiments.bench.workloads import BASE, Workload, seconds
+from flrsp.experiments.deployment.kit import Address, write_kit
+from flrsp.experiments.deployment.server import running_server
+from flrsp.experiments.run.launcher import launch
+from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.runtime.environment import private_home
+from flrsp.experiments.runtime.processes import await_port, free_port, kept
+from flrsp.storage.files import write_text
+from flrsp.storage.run_folder import RunFolder
 
 JOB = {"model": "resnet34", "image-size": 32, "clients": 3, "rounds": 4}
 

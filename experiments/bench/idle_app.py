@@ -4,13 +4,13 @@ import numpy as np
 from flwr.app import RecordDict
 from flwr.clientapp import ClientApp
 
-from clients import handlers
-from clients.client import FlrspClient
-from clients.holdings import Holdings
-from clients.reply import update_records
-from flrsp.masks import share
+from flrsp.clients import handlers
+from flrsp.clients.client import FlrspClient
+from flrsp.clients.holdings import Holdings
+from flrsp.clients.reply import update_records
+from flrsp.config.plan import Plan
+from flrsp.defences.mask import share
 from flrsp.memory import drop_old_messages
-from flrsp.plan import Plan
 
 
 def _idle(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:

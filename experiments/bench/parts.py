@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from flwr.app import Array
 
-from clients.reply import update_records
-from experiments.bench.comparison import Comparison, timed
-from flrsp import wire
-from flrsp.masks import share
-from strategies.aggregate import masked_mean
+from flrsp.clients.reply import update_records
+from flrsp.defences.mask import share
+from flrsp.experiments.bench.comparison import Comparison, timed
+from flrsp.strategies.aggregate import masked_mean
+from flrsp.updates import wire
 
 VALUES, CLIENTS, RATE = 21_000_000, 5, 0.5
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.bench.comparison import Comparison
-from experiments.bench.workloads import Workload, seconds
+from flrsp.experiments.bench.comparison import Comparison
+from flrsp.experiments.bench.workloads import Workload, seconds
 
 RESNET, VIT = "resnet34", "vit_small_patch16_224"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from experiments.bench.comparison import Comparison
-from experiments.bench.workloads import Workload, seconds
+from flrsp.experiments.bench.comparison import Comparison
+from flrsp.experiments.bench.workloads import Workload, seconds
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from experiments.bench import attack, deployed, parts, rounds, scaling
-from experiments.bench.comparison import HEADER, Comparison
-from experiments.deployment.proxy import find_nginx
 from flrsp.errors import BadInputError, nearest
+from flrsp.experiments.bench import attack, deployed, parts, rounds, scaling
+from flrsp.experiments.bench.comparison import HEADER, Comparison
+from flrsp.experiments.deployment.proxy import find_nginx
 
 CASES: dict[str, Callable[[Path], Iterator[Comparison]]] = {
     "startup": parts.startup,

@@ -11,23 +11,23 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from experiments.bench import stock_app
-from experiments.bench.comparison import timed
-from experiments.bundle import flower_table, stage_app
-from experiments.launcher import OnRound, follow, simulating
-from experiments.preparation import start_run
-from experiments.resources import size_clients
-from experiments.superlink import SuperLink, private_superlink
+from flrsp.config.settings import Settings
 from flrsp.data.partition import partition
 from flrsp.errors import FlrspError
-from flrsp.models import pick_device
-from flrsp.run_folder import Row, RunFolder
-from flrsp.settings import Settings
+from flrsp.experiments.bench import stock_app
+from flrsp.experiments.bench.comparison import timed
+from flrsp.experiments.run.launcher import OnRound, follow, simulating
+from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.runtime.bundle import flower_table, stage_app
+from flrsp.experiments.runtime.resources import size_clients
+from flrsp.experiments.runtime.superlink import SuperLink, private_superlink
+from flrsp.storage.run_folder import Row, RunFolder
+from flrsp.tensors import pick_device
 
 BASE = {"augment": "none", "lr": 1e-4, "max-test": 16, "eval-every": 1_000_000}
 STOCK_COMPONENTS = {
-    "serverapp": "experiments.bench.stock_app:server",
-    "clientapp": "experiments.bench.stock_app:client",
+    "serverapp": "flrsp.experiments.bench.stock_app:server",
+    "clientapp": "flrsp.experiments.bench.stock_app:client",
 }
 
 
@@ -46,7 +46,7 @@ class Workload:
     def ours(self, on_round: OnRound = lambda row: None) -> list[Row]:
         table = flower_table()
         if self.idle:
-            table["components"]["clientapp"] = "experiments.bench.idle_app:app"
+            table["components"]["clientapp"] = "flrsp.experiments.bench.idle_app:app"
         with simulating(self.prepared) as (link, federation):
             config = {"out": str(self.run.path), "resume": True}
             run_id = link.submit(stage_app(link.home / "flrsp", table), config, federation)

@@ -6,18 +6,18 @@ from typing import Annotated, Self
 import tomli_w
 from pydantic import Field
 
+from flrsp.config.files import read_toml
+from flrsp.config.key_values import Count, KeyValues
+from flrsp.config.site import Site
 from flrsp.errors import BadInputError, require_version
-from flrsp.files import require_unused, write_text, writing
-from flrsp.keyed import Count, Keyed
-from flrsp.settings_files import read_toml
-from flrsp.site import Site
+from flrsp.storage.files import require_unused, write_text, writing
 
 VERSION = 1
 Port = Annotated[Count, Field(le=65535)]
 START = '#!/bin/sh\nexec flrsp {command} "$(dirname "$0")"\n'
 
 
-class Address(Keyed):
+class Address(KeyValues):
     version: int = VERSION
     host: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9.-]*$")]
     """The server's DNS name or IPv4 address, as the sites reach it, without a port."""
@@ -39,7 +39,7 @@ class Address(Keyed):
 
 
 def write_kit(out: Path, address: Address, names: list[str]) -> None:
-    from experiments.deployment.credentials import certificates, node_key
+    from flrsp.experiments.deployment.credentials import certificates, node_key
 
     sites = [
         Site.parse({"name": name, "data": "images", "ledger": "dp-ledger.json"}) for name in names

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import tomli_w
 
-from experiments.deployment.kit import Address
-from experiments.environment import private_home
-from experiments.processes import free_port, kept
+from flrsp.config.files import read_toml
+from flrsp.config.site import Site
 from flrsp.errors import BadInputError
-from flrsp.settings_files import read_toml
-from flrsp.site import Site
+from flrsp.experiments.deployment.kit import Address
+from flrsp.experiments.runtime.environment import private_home
+from flrsp.experiments.runtime.processes import free_port, kept
 
 RETRY_SECONDS = 3
 

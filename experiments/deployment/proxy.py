@@ -7,8 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
-from experiments.deployment.kit import Address
 from flrsp.errors import FlrspError
+from flrsp.experiments.deployment.kit import Address
 
 NODE_ROUTES = (
     "activate-node",

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from experiments.deployment.kit import Address
-from experiments.deployment.proxy import proxy_command
-from experiments.environment import private_home
-from experiments.processes import await_port, is_listening, kept
-from experiments.superlink import SuperLink, connect
 from flrsp.errors import FlrspError
+from flrsp.experiments.deployment.kit import Address
+from flrsp.experiments.deployment.proxy import proxy_command
+from flrsp.experiments.runtime.environment import private_home
+from flrsp.experiments.runtime.processes import await_port, is_listening, kept
+from flrsp.experiments.runtime.superlink import SuperLink, connect
 
 
 def _link(folder: Path, address: Address, home: Path, environment: dict[str, str]) -> SuperLink:

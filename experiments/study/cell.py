@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from experiments.audit.check import check_update
-from experiments.audit.runs import audit_run
-from experiments.launcher import simulate
-from experiments.preparation import reopen_run, start_run
-from experiments.study.grid import Cell
 from flrsp.errors import FlrspError
-from flrsp.files import write_text
+from flrsp.experiments.audit.check import check_update
+from flrsp.experiments.audit.runs import audit_run
+from flrsp.experiments.run.launcher import simulate
+from flrsp.experiments.run.preparation import reopen_run, start_run
+from flrsp.experiments.study.grid import Cell
 from flrsp.memory import reuse_memory
-from flrsp.run_folder import Row, RunFolder
+from flrsp.storage.files import write_text
+from flrsp.storage.run_folder import Row, RunFolder
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,19 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from experiments.audit.options import AuditOptions
+from flrsp.config.files import anchored, read_toml
+from flrsp.config.key_values import Items, KeyValues, Whole
+from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError, nearest
-from flrsp.keyed import Items, Keyed, Whole
-from flrsp.model_names import require_known_model
-from flrsp.settings import Settings
-from flrsp.settings_files import anchored, read_toml
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.model.names import require_known_model
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_CELLS = 10_000
 Table = dict[str, Any]
 
 
-class Part(Keyed):
+class Part(KeyValues):
     name: str = "study"
     """The part's heading in the report."""
     seeds: Annotated[tuple[Whole, ...], Items] = ()

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from experiments.study.cell import CellFolder
-from flrsp.files import write_text
+from flrsp.experiments.study.cell import CellFolder
+from flrsp.storage.files import write_text
 
 
 def summary(folder: CellFolder) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from experiments.audit.auditor import OnProgress
-from experiments.reports.study import write_study_report
-from experiments.study.cell import CellFolder
-from experiments.study.grid import Cell
-from experiments.study.results import write_csv
-from flrsp.files import lock_folder, require_unused, write_text, writing
+from flrsp.experiments.audit.auditor import OnProgress
+from flrsp.experiments.study.cell import CellFolder
+from flrsp.experiments.study.grid import Cell
+from flrsp.experiments.study.report import write_study_report
+from flrsp.experiments.study.results import write_csv
+from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
 
 def run_study(cells: list[Cell], out: Path, jobs: int, on_progress: OnProgress) -> list[str]:
@@ -34,7 +34,7 @@ def run_study(cells: list[Cell], out: Path, jobs: int, on_progress: OnProgress) 
 
 def _run_all(folders: list[CellFolder], jobs: int, on_progress: OnProgress) -> None:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["experiments.study.cell"])
+    context.set_forkserver_preload(["flrsp.experiments.study.cell"])
     waiting = [folder for folder in folders if not folder.finished]
     threads = max(1, torch.get_num_threads() // jobs)
     running: dict[int, tuple[BaseProcess, CellFolder]] = {}

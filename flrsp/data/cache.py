@@ -17,7 +17,7 @@ from filelock import FileLock
 from flrsp.data.images import decode, short_side
 from flrsp.data.source import Example, Source
 from flrsp.errors import BadInputError
-from flrsp.files import cache_folder, replacing, write_text
+from flrsp.storage.files import cache_folder, replacing, write_text
 
 VERSION = 2
 MAX_IMAGES = 5_000_000

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from unicodedata import normalize
 
 import numpy as np
 
+from flrsp.config.datasets import BUILT_IN, HUB_ALIASES
+from flrsp.config.settings import Settings
 from flrsp.data.cache import Decoded, decoded
 from flrsp.data.folders import image_folder, visible_files
-from flrsp.data.registry import BUILT_IN, HUB_ALIASES, built_in
 from flrsp.errors import BadInputError, nearest
 from flrsp.seeds import stream
-from flrsp.settings import Settings
 
 HELD_OUT_SHARE = 0.2
 
@@ -70,7 +71,7 @@ def load(settings: Settings, largest_side: int, hold_out: bool = True) -> Datase
 
 def _decoded(name: str, largest_side: int) -> Decoded:
     if name in BUILT_IN:
-        source = built_in(name)
+        source = resolve_name(BUILT_IN[name])()
     elif not Path(name).is_absolute():
         from flrsp.data.tables import hub_dataset  # pyarrow is slow to import
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from flrsp.config.settings import Settings
 from flrsp.data.dataset import Dataset, by_class
 from flrsp.seeds import stream
-from flrsp.settings import Settings
 
 
 def partition(dataset: Dataset, settings: Settings) -> list[np.ndarray]:

@@ -10,8 +10,8 @@ from importlib.metadata import version
 
 from PIL import Image
 
+from flrsp.data.samples import photograph
 from flrsp.data.source import Example, Source
-from flrsp.samples import photograph
 from flrsp.seeds import stream
 
 CLASSES = (

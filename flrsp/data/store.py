@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flrsp.data.dataset import Dataset
-from flrsp.network import as_tensor
+from flrsp.tensors import as_tensor
 
 GPU_BYTES = 1 << 30
 """A larger dataset stays mapped from disk and goes to the GPU batch by batch."""

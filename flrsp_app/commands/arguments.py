@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from flrsp.model_names import require_known_model
-from flrsp.settings import Settings
-from flrsp.settings_files import read_words
+from flrsp.config.files import read_words
+from flrsp.config.settings import Settings
+from flrsp.model.names import require_known_model
 
 Words = Annotated[
     list[str] | None,

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from experiments.audit.options import AuditOptions
-from flrsp.files import require_unused
-from flrsp.run_folder import RunFolder
-from flrsp.settings_files import read_words
+from flrsp.config.files import read_words
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.storage.files import require_unused
+from flrsp.storage.run_folder import RunFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
 from flrsp_app.console import console, progress_bar
 
 if TYPE_CHECKING:
-    from experiments.audit.findings import Audit
+    from flrsp.experiments.audit.findings import Audit
 
 Budget = Annotated[
     float | None, typer.Option(help="Seconds for all attacks. Default: 30 for each update.")
@@ -40,8 +40,8 @@ def audit(
     """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
     options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "updates": updates})
     require_unused(out)
-    from experiments.audit.other_app import OtherApp
-    from experiments.audit.runs import audit_run
+    from flrsp.experiments.audit.other_app import OtherApp
+    from flrsp.experiments.audit.runs import audit_run
 
     other = OtherApp.parse(read_words(words)) if words else None
     with progress_bar("Auditing") as show:
@@ -54,7 +54,7 @@ def check(out: Out, words: Words = None, budget: Budget = None, attack: Attacks 
     settings = read_settings(words, {"clients": 1})
     options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
     require_unused(out)
-    from experiments.audit.check import check_update
+    from flrsp.experiments.audit.check import check_update
 
     with progress_bar("Training one round") as show:
         result = check_update(settings, out, options, show)

@@ -18,7 +18,7 @@ def deploy(
     listen: Annotated[str | None, typer.Option(help="The interface. Default: all.")] = None,
 ) -> None:
     """Write certificates, keys and start commands for a server and its sites."""
-    from experiments.deployment.kit import Address, write_kit
+    from flrsp.experiments.deployment.kit import Address, write_kit
 
     given = {"host": host, "port": port, "control-port": control_port, "listen": listen}
     write_kit(out, Address.parse({k: v for k, v in given.items() if v is not None}), site)
@@ -31,13 +31,13 @@ def deploy(
 
 def serve(folder: Path) -> None:
     """Run a deployment's server until it is stopped."""
-    from experiments.deployment import server
+    from flrsp.experiments.deployment import server
 
     server.serve(folder.resolve(), console.print)
 
 
 def join(folder: Path) -> None:
     """Run a deployment's site until it is stopped."""
-    from experiments.deployment import node
+    from flrsp.experiments.deployment import node
 
     node.join(folder.resolve(), console.print)

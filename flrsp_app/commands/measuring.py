@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from experiments.study.grid import read_study
+from flrsp.config.files import read_words
 from flrsp.errors import FlrspError
-from flrsp.settings_files import read_words
+from flrsp.experiments.study.grid import read_study
 from flrsp_app.console import console, progress_bar
 
 
@@ -22,7 +22,7 @@ def study(
 ) -> None:
     """Run a grid of settings and seeds, and write a CSV file and a report."""
     cells = read_study(name, read_words(words or []), part or [])
-    from experiments.study.runner import run_study
+    from flrsp.experiments.study.runner import run_study
 
     with progress_bar("Starting") as show:
         failures = run_study(cells, out.expanduser().resolve(), jobs, show)
@@ -39,6 +39,6 @@ def bench(
     cases: Annotated[list[str] | None, typer.Argument(help="Such as fedsgd. Default: all.")] = None,
 ) -> None:
     """Time FLRSP beside stock Flower, a bare PyTorch loop and `breaching`."""
-    from experiments.bench.suite import run_benchmarks
+    from flrsp.experiments.bench.suite import run_benchmarks
 
     run_benchmarks(cases or [], console.print)

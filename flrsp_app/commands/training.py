@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.run_folder import RunFolder
-from flrsp.settings import Settings
+from flrsp.storage.run_folder import RunFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
 from flrsp_app.console import console, errors, round_progress
 
 if TYPE_CHECKING:
-    from experiments.preparation import Prepared
+    from flrsp.experiments.run.preparation import Prepared
 
 Server = Annotated[
     Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
@@ -25,7 +25,7 @@ def run(out: Out, words: Words = None, server: Server = None) -> None:
     folder.require_unused()
     _require_fitting(settings, server)
     with console.status("Preparing the data and the model"):
-        from experiments.preparation import start_run
+        from flrsp.experiments.run.preparation import start_run
 
         prepared = start_run(settings, folder)
     _train(folder, prepared, server)
@@ -39,8 +39,8 @@ def resume(run: Run, server: Server = None) -> None:
         console.print(f"This run has finished. Report: {folder.report}")
         return
     _require_fitting(settings, server)
-    from experiments.federation import exclusive
-    from experiments.preparation import reopen_run
+    from flrsp.experiments.run.federation import exclusive
+    from flrsp.experiments.run.preparation import reopen_run
 
     with exclusive(folder):
         prepared = reopen_run(folder)
@@ -51,14 +51,14 @@ def _require_fitting(settings: Settings, server: Path | None) -> None:
     if settings.on_sites != bool(server):
         raise BadInputError("dataset=sites and --server FOLDER go together.")
     if server:
-        from experiments.deployment.server import require_running
+        from flrsp.experiments.deployment.server import require_running
 
         require_running(server)
 
 
 def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None:
-    from experiments.deployment.server import running_server
-    from experiments.launcher import launch, simulate
+    from flrsp.experiments.deployment.server import running_server
+    from flrsp.experiments.run.launcher import launch, simulate
 
     facts = folder.facts()
     if facts.get("held_out"):

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from attacks.alignment import likeliest_shift
-from attacks.april import April
-from attacks.april_published import PublishedApril
-from attacks.forward import client_batchnorm, patches
-from attacks.labels import recover_labels
-from attacks.matching import GradientMatching
-from attacks.registry import ATTACKS
-from attacks.row_fit import RowFit
-from attacks.span import Span
-from attacks.target import Observed, Target
-from flrsp.models import preprocess
-from tests.updates import capture_of, convnet, ssims, strided
+from flrsp.attacks.alignment import likeliest_shift
+from flrsp.attacks.april import April
+from flrsp.attacks.april_published import PublishedApril
+from flrsp.attacks.forward import client_batchnorm, patches
+from flrsp.attacks.labels import recover_labels
+from flrsp.attacks.matching import GradientMatching
+from flrsp.attacks.registry import ATTACKS
+from flrsp.attacks.row_fit import RowFit
+from flrsp.attacks.span import Span
+from flrsp.attacks.target import Observed, Target
+from flrsp.model.pixels import preprocess
+from tests.support.updates import capture_of, convnet, ssims, strided
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

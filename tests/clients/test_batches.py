@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clients.batches import augment, draw_steps
-from tests.federations import tiny
+from flrsp.clients.training.batches import augment, draw_steps
+from tests.support.federations import tiny
 
 
 @given(st.integers(1, 100), st.integers(1, 40))

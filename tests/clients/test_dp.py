@@ -4,16 +4,16 @@ import torch
 import torch.nn.functional as F
 from opacus.accountants import RDPAccountant
 
-from clients.batches import Batch, poisson_steps
-from clients.dp import PrivateGradient
-from experiments.preparation import prepare
-from flrsp import wire
+from flrsp.clients.training.batches import Batch, poisson_steps
+from flrsp.clients.training.dp import PrivateGradient
+from flrsp.config.privacy import Mechanism, mechanism
 from flrsp.errors import BadInputError
-from flrsp.network import Network
-from flrsp.privacy import Mechanism, mechanism
-from flrsp.run_folder import RunFolder
+from flrsp.experiments.run.preparation import prepare
+from flrsp.model.network import Network
+from flrsp.storage.run_folder import RunFolder
+from flrsp.updates import wire
 from tests.experiments.test_federation import DEVICES, assert_finite, stop_in_round
-from tests.federations import resume, tiny, train, weights
+from tests.support.federations import resume, tiny, train, weights
 
 DP = {"dp-epsilon": 4}
 MODELS = [{"model": "test_resnet"}, {"model": "test_vit", "image-size": 32}]

@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 
-from clients import holdings
-from experiments.federation import Federation
-from experiments.preparation import start_run
+from flrsp.clients import holdings
+from flrsp.config.site import Site
 from flrsp.errors import FlrspError
-from flrsp.run_folder import RunFolder
-from flrsp.site import Site
-from tests.federations import LocalGrid, assert_same_model, tiny, train
-from tests.processes import ROOT
-from tests.sites import ON_SITES, write_partitions
+from flrsp.experiments.run.federation import Federation
+from flrsp.experiments.run.preparation import start_run
+from flrsp.storage.run_folder import RunFolder
+from tests.support.federations import LocalGrid, assert_same_model, tiny, train
+from tests.support.processes import ROOT
+from tests.support.sites import ON_SITES, write_partitions
 
 SKEWED = {"dirichlet-alpha": 0.3}
 

@@ -6,19 +6,20 @@ import pytest
 import torch
 from skimage.metrics import structural_similarity
 
-from attacks.span import Span
-from attacks.target import Target
-from experiments.audit import auditor
-from experiments.audit.auditor import Auditor
-from experiments.audit.options import AuditOptions
-from experiments.audit.scoring import score, ssim
+from flrsp.attacks.span import Span
+from flrsp.attacks.target import Target
+from flrsp.captures.truth import Truth
 from flrsp.data.dataset import load
 from flrsp.errors import BadInputError
-from flrsp.models import denormalise, describe, preprocess
-from flrsp.truth import Truth
-from tests.federations import tiny, train
-from tests.processes import flrsp
-from tests.updates import capture_of, convnet, photos, strided
+from flrsp.experiments.audit import auditor
+from flrsp.experiments.audit.auditor import Auditor
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.scoring import score, ssim
+from flrsp.model.build import describe
+from flrsp.model.pixels import denormalise, preprocess
+from tests.support.federations import tiny, train
+from tests.support.processes import flrsp
+from tests.support.updates import capture_of, convnet, photos, strided
 
 
 def audit(monkeypatch, out, capture, truth, steps=300):

@@ -1,8 +1,8 @@
 import pytest
 
-from experiments.bench.comparison import Comparison
-from experiments.bench.workloads import Workload
-from tests.federations import TINY
+from flrsp.experiments.bench.comparison import Comparison
+from flrsp.experiments.bench.workloads import Workload
+from tests.support.federations import TINY
 
 
 def test_a_line_gives_medians_their_ratio_and_its_range():

@@ -7,15 +7,15 @@ import timm
 import torch
 from PIL import Image
 
-from clients import handlers
-from experiments.federation import Federation, exclusive
-from experiments.preparation import start_run
-from experiments.run_config import open_run
+from flrsp.clients import handlers
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.run_folder import RunFolder
-from strategies import checkpoint
-from strategies.checkpoint import Checkpoint
-from tests.federations import (
+from flrsp.experiments.run.federation import Federation, exclusive
+from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.run.run_config import open_run
+from flrsp.storage.checkpoint import Checkpoint
+from flrsp.storage.run_folder import RunFolder
+from flrsp.strategies import checkpoint
+from tests.support.federations import (
     LocalGrid,
     assert_same_model,
     resume,

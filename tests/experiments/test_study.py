@@ -2,9 +2,9 @@ import csv
 
 import pytest
 
-from experiments.study.grid import PRESETS, read_study
 from flrsp.errors import BadInputError
-from tests.processes import flrsp
+from flrsp.experiments.study.grid import PRESETS, read_study
+from tests.support.processes import flrsp
 
 STUDY = """
 [settings]

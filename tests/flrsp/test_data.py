@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from flrsp.config.settings import Settings
 from flrsp.data import photos
 from flrsp.data.dataset import load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
-from flrsp.settings import Settings
 
 
 def open_dataset(name, side=32, **changes):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from flrsp.errors import BadInputError
-from flrsp.layout import Layout
+from flrsp.model.layout import Layout
 
 
 def model():

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flrsp.masks import share
+from flrsp.defences.mask import share
 from flrsp.seeds import stream
-from flrsp.update import CHUNK
+from flrsp.updates.update import CHUNK
 
 SIZE = 400_000
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -2,12 +2,12 @@ import tomllib
 
 import pytest
 
-from experiments.bundle import flower_table
+from flrsp.config.files import read_words
+from flrsp.config.schedule import learning_rate
+from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.schedule import learning_rate
-from flrsp.settings import Settings
-from flrsp.settings_files import read_words
-from tests.processes import ROOT
+from flrsp.experiments.runtime.bundle import flower_table
+from tests.support.processes import ROOT
 
 
 @pytest.mark.parametrize(

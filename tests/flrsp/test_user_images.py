@@ -9,8 +9,8 @@ from PIL import Image
 from flrsp.data.images import decode
 from flrsp.data.source import Example
 from flrsp.errors import BadInputError
-from tests.federations import train
 from tests.flrsp.test_data import open_dataset
+from tests.support.federations import train
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
 

@@ -6,12 +6,12 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clients.reply import update_records as records
-from flrsp import wire
+from flrsp.clients.reply import update_records as records
+from flrsp.defences.mask import share
 from flrsp.errors import BadInputError
-from flrsp.masks import share
 from flrsp.seeds import stream
-from tests.federations import update_of
+from flrsp.updates import wire
+from tests.support.federations import update_of
 
 
 def serialised(content):

@@ -14,22 +14,22 @@ from flwr.serverapp.strategy import FedAvg
 from PIL import Image
 from safetensors.torch import load_file
 
-from experiments.audit.options import AuditOptions
-from experiments.audit.other_app import OtherApp
-from experiments.audit.runs import audit_run
-from experiments.superlink import private_superlink
-from flrsp import wire
-from flrsp.capture import list_rounds, read_broadcast, read_capture, write_round
+from flrsp.captures.capture import list_rounds, read_broadcast, read_capture, write_round
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.run_folder import RunFolder
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.other_app import OtherApp
+from flrsp.experiments.audit.runs import audit_run
+from flrsp.experiments.runtime.superlink import private_superlink
+from flrsp.storage.run_folder import RunFolder
+from flrsp.updates import wire
 from flrsp_app.api import Flrsp, FlrspMod, Tap
-from tests.federations import LocalGrid, simulated_nodes
-from tests.processes import ROOT, flrsp
-from tests.updates import capture_of, photos, strided
+from tests.support.federations import LocalGrid, simulated_nodes
+from tests.support.processes import ROOT, flrsp
+from tests.support.updates import capture_of, photos, strided
 
 EXAMPLE = ROOT / "examples/cnn"
 DESCRIBED = {
-    "model": "tests.updates:strided",
+    "model": "tests.support.updates:strided",
     "image-size": 16,
     "mean": "0,0,0",
     "std": "1,1,1",

@@ -8,12 +8,12 @@ import httpx
 import pytest
 import torch
 
-from experiments.deployment.proxy import find_nginx
-from experiments.processes import free_port, is_listening
-from flrsp.run_folder import RunFolder
-from tests.federations import train, weights
-from tests.processes import flrsp, start, wait_until, words
-from tests.sites import ON_SITES, write_partitions
+from flrsp.experiments.deployment.proxy import find_nginx
+from flrsp.experiments.runtime.processes import free_port, is_listening
+from flrsp.storage.run_folder import RunFolder
+from tests.support.federations import train, weights
+from tests.support.processes import flrsp, start, wait_until, words
+from tests.support.sites import ON_SITES, write_partitions
 
 pytestmark = [
     pytest.mark.flower,

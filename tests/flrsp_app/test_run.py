@@ -10,10 +10,19 @@ from pathlib import Path
 import psutil
 import pytest
 
-from experiments.superlink import private_superlink
-from flrsp.run_folder import RunFolder
-from tests.federations import TINY, assert_same_model
-from tests.processes import ROOT, alive, finish, flrsp, rounds_done, start, wait_until, words
+from flrsp.experiments.runtime.superlink import private_superlink
+from flrsp.storage.run_folder import RunFolder
+from tests.support.federations import TINY, assert_same_model
+from tests.support.processes import (
+    ROOT,
+    alive,
+    finish,
+    flrsp,
+    rounds_done,
+    start,
+    wait_until,
+    words,
+)
 
 LONG = {"rounds": 6, "max-train": 900}
 

@@ -4,11 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flrsp.masks import share
+from flrsp.defences.mask import share
 from flrsp.seeds import stream
-from flrsp.update import CHUNK
-from strategies.aggregate import masked_mean
-from tests.federations import update_of
+from flrsp.strategies.aggregate import masked_mean
+from flrsp.updates.update import CHUNK
+from tests.support.federations import update_of
 
 
 @pytest.mark.parametrize(

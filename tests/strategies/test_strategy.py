@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
-from experiments.preparation import prepare
-from flrsp import wire
 from flrsp.data.partition import partition
 from flrsp.errors import FlrspError
-from flrsp.run_folder import RunFolder
-from tests.federations import assert_same_model, tiny, train, weights
+from flrsp.experiments.run.preparation import prepare
+from flrsp.storage.run_folder import RunFolder
+from flrsp.updates import wire
+from tests.support.federations import assert_same_model, tiny, train, weights
 
 VIT = {"model": "test_vit", "image-size": 32}
 

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flrsp import capture, wire
-from flrsp.capture import Broadcast, Protocol, list_rounds, read_broadcast, read_capture
+from flrsp.captures import capture
+from flrsp.captures.capture import Broadcast, Recipe, list_rounds, read_broadcast, read_capture
+from flrsp.captures.truth import read_truth
 from flrsp.errors import BadInputError
-from flrsp.layout import Layout
-from flrsp.models import describe
-from flrsp.truth import read_truth
-from tests.federations import assert_same_model, train, update_of
+from flrsp.model.build import describe
+from flrsp.model.layout import Layout
+from flrsp.updates import wire
+from tests.support.federations import assert_same_model, train, update_of
 
 
 @pytest.fixture(scope="module")
@@ -94,8 +95,8 @@ def test_a_newer_format_is_refused(tapped, monkeypatch):
 def test_any_update_from_any_client_survives_the_disk(tmp_path_factory, pairs, client):
     root, update = tmp_path_factory.mktemp("captures"), update_of(*zip(*pairs, strict=True))
     layout = Layout({"z": (update.size,)}, {}, {"a": (1,)})
-    protocol = Protocol(kind="change", batch_size=1, side=8)
-    sent = Broadcast(7, layout, np.ones(layout.size, "f4"), describe("test_vit", 2, 32), protocol)
+    recipe = Recipe(kind="change", batch_size=1, side=8)
+    sent = Broadcast(7, layout, np.ones(layout.size, "f4"), describe("test_vit", 2, 32), recipe)
     capture.write_round(root, sent, {client: update})
     ((folder, (file,)),) = list_rounds(root).items()
     got = read_capture(file, read_broadcast(folder))

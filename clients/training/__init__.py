@@ -1,0 +1,1 @@
+"""One round of local work: batches, FedSGD, FedAvg and DP-SGD."""

@@ -1,0 +1,79 @@
+"""Which images a client trains on in a round, and how they are augmented."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flrsp.config.privacy import Mechanism
+from flrsp.config.settings import Settings
+from flrsp.data.store import ImageStore
+from flrsp.seeds import stream
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: Tensor
+
+
+def draw_steps(
+    own: np.ndarray, settings: Settings, client: str, server_round: int
+) -> list[np.ndarray]:
+    """The dataset indices of each step. They follow from the seed, so a resumed run repeats them.
+
+    FedSGD walks through shuffled epochs in full batches. FedAvg cuts each epoch into batches of
+    nearly equal size, so that no short last batch weighs as much as a full one.
+    """
+    if settings.algorithm == "fedsgd":
+        size = settings.images_in_update(len(own))
+        epoch, position = divmod(server_round - 1, len(own) // size)
+        order = stream(settings.seed, "batches", client, epoch).permutation(own)
+        return [order[position * size : (position + 1) * size]]
+    generator = stream(settings.seed, "batches", client, server_round)
+    count = -(-len(own) // settings.batch_size)
+    epochs = [generator.permutation(own) for _ in range(settings.local_epochs)]
+    return [step for epoch in epochs for step in np.array_split(epoch, count)]
+
+
+def poisson_steps(
+    own: np.ndarray, mechanism: Mechanism, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Under DP each image joins each step on its own, as the accountant assumes."""
+    return [own[generator.random(len(own)) < mechanism.sample_rate] for _ in range(mechanism.steps)]
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The augmented batches of one round. Iterating again gives the same ones."""
+
+    store: ImageStore
+    steps: list[np.ndarray]
+    augmentation: str
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __iter__(self) -> Iterator[Batch]:
+        generator = np.random.default_rng(self.seed)
+        for step in self.steps:
+            images, labels = self.store.take(step)
+            yield Batch(augment(images, self.augmentation, generator), labels)
+
+
+def augment(images: Tensor, kind: str, generator: np.random.Generator) -> Tensor:
+    """Shift, with reflection at the edges, and mirror each image, in two gathers."""
+    if kind == "none":
+        return images
+    count, side = len(images), images.shape[-1]
+    reach = side // 8 if kind == "crop-flip" else 0
+    positions = np.arange(side) + generator.integers(-reach, reach + 1, (2, count, 1))
+    positions = side - 1 - np.abs(side - 1 - np.abs(positions))
+    mirrored = generator.random(count) < 0.5
+    positions[1, mirrored] = positions[1, mirrored, ::-1]
+    rows, columns = torch.from_numpy(positions).to(images.device, non_blocking=True)
+    shifted = images.gather(2, rows[:, None, :, None].expand_as(images))
+    return shifted.gather(3, columns[:, None, None, :].expand_as(images))

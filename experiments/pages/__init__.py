@@ -1,0 +1,1 @@
+"""The frame, charts and pictures that all HTML reports share."""

@@ -1,0 +1,1 @@
+"""Starting Flower's and Ray's processes privately, and ending them."""

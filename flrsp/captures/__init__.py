@@ -1,0 +1,1 @@
+"""What the server knew about an update and, apart from that, the images behind it."""

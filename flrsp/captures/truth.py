@@ -1,0 +1,43 @@
+"""The images behind a captured update. Only the scorer reads them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flrsp.captures.capture import Capture, digest, make_private, round_folder
+from flrsp.errors import BadInputError
+from flrsp.storage.tensor_files import read_tensors, write_tensors
+from flrsp.updates.update import Update
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Images of shape (count, channels, side, side)."""
+
+    originals: np.ndarray
+    """As the model saw them, after augmentation."""
+    strangers: np.ndarray
+    """Images like them that were not in the update, in random order."""
+
+
+def _file(root: Path, server_round: int, client: str) -> Path:
+    return round_folder(root, server_round) / f"client-{client}.safetensors"
+
+
+def write_truth(root: Path, server_round: int, client: str, update: Update, truth: Truth) -> None:
+    file = _file(root, server_round, client)
+    make_private(file.parent)
+    write_tensors(file, VERSION, vars(truth), {"update": digest(update.values, update.bitmap)})
+
+
+def read_truth(root: Path, capture: Capture) -> Truth | None:
+    file = _file(root, capture.sent.round, capture.client)
+    if not file.exists():
+        return None
+    tensors, about = read_tensors(file, VERSION)
+    if about["update"] != digest(capture.update.values, capture.update.bitmap):
+        raise BadInputError(f"{file} holds the images of another update than the captured one.")
+    return Truth(**tensors)

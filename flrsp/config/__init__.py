@@ -1,0 +1,1 @@
+"""What users and servers can ask for: settings, jobs and a site's policy."""

@@ -1,0 +1,59 @@
+"""Accounting for example-level DP-SGD, by Opacus's Rényi accountant.
+
+The guarantee is for adding or removing one image at one client, whose number of images is taken
+as public. The mask earns no credit, since the server sees it.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+
+from flrsp.config.settings import Settings
+from flrsp.errors import BadInputError
+
+ORDERS = [1 + tenth / 10 for tenth in range(1, 100)] + [*range(12, 64), 96, 128, 256, 512]
+Spending = tuple[float, float, int]
+"""A noise multiplier, a sample rate and a number of steps."""
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """One client's DP-SGD, with noise that makes the whole run spend `dp-epsilon`."""
+
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+    """In one round."""
+
+    def spending(self, rounds: int) -> Spending:
+        return self.noise_multiplier, self.sample_rate, self.steps * rounds
+
+
+@lru_cache(maxsize=1024)
+def mechanism(settings: Settings, images: int) -> Mechanism:
+    from opacus.accountants.utils import get_noise_multiplier
+
+    assert settings.dp_epsilon is not None
+    rate, steps = min(1.0, settings.batch_size / images), settings.steps(images)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about orders, at noise it only tries
+            noise = get_noise_multiplier(
+                target_epsilon=settings.dp_epsilon,
+                target_delta=settings.dp_delta,
+                sample_rate=rate,
+                steps=steps * settings.rounds,
+                epsilon_tolerance=settings.dp_epsilon / 200,
+                alphas=ORDERS,
+            )
+    except ValueError as error:
+        raise BadInputError(f"dp-epsilon={settings.dp_epsilon} is too small to meet.") from error
+    return Mechanism(noise, rate, steps)
+
+
+def epsilon(history: list[Spending], delta: float) -> float:
+    from opacus.accountants import RDPAccountant
+
+    accountant = RDPAccountant()
+    accountant.history = history
+    with warnings.catch_warnings(action="ignore"):
+        return float(accountant.get_epsilon(delta, alphas=ORDERS))

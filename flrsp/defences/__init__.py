@@ -1,0 +1,1 @@
+"""What a client does to its vector before it leaves."""

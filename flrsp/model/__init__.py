@@ -1,0 +1,1 @@
+"""Building a model, and holding its tensors in one flat vector."""

@@ -1,0 +1,1 @@
+"""Files that survive a crash, carry a version and show damage."""
