@@ -1,1 +1,1 @@
-"""Attacks that rebuild images from a capture."""
+"""Attacks on a capture. They see what the server saw, and nothing else."""

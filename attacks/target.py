@@ -13,6 +13,8 @@ from flrsp.errors import BadInputError
 from flrsp.model.batchnorm import uses_batch_statistics
 from flrsp.model.build import build
 from flrsp.model.network import Network
+from flrsp.model.pixels import preprocess
+from flrsp.rounding import ceil_div
 from flrsp.tensors import as_tensor
 
 
@@ -52,12 +54,20 @@ class Target:
         self.values = as_tensor(capture.update.dense()).to(device)
         self.mask = as_tensor(capture.update.mask()).to(device)
         self.is_masked = len(capture.update.values) < capture.update.size
-        batches = -(-self.images // self.recipe.batch_size)
+        batches = ceil_div(self.images, self.recipe.batch_size)
         self.steps = 1 if self.recipe.kind == "gradient" else batches * self.recipe.epochs
         self.batch_statistics = uses_batch_statistics(
             self.recipe.batchnorm, min(self.images, self.recipe.batch_size)
         )
         self.model.eval()
+
+    @property
+    def has_signal(self) -> bool:
+        return bool(self.layers) and bool(self.values[: self.layout.trained_size].any())
+
+    def model_input(self, images: Tensor) -> Tensor:
+        """Images in [0, 1], normalised and resized as the clients do it."""
+        return preprocess(images, self.network.spec)
 
     def shares(self, name: str) -> bool:
         """Whether the update holds a signal about this trained tensor."""

@@ -1,24 +1,25 @@
 """What a site agrees to send."""
 
-import json
 from pathlib import Path
 
 from filelock import FileLock
 
+from flrsp.clients.reply import RefusalError
+from flrsp.config.document import Document
 from flrsp.config.privacy import Spending, epsilon, mechanism
-from flrsp.config.settings import Settings
 from flrsp.config.site import Site
-from flrsp.errors import BadInputError, FlrspError, require_version
-from flrsp.storage.files import write_text, writing
-
-LEDGER_VERSION = 1
-
-
-class RefusalError(FlrspError):
-    """The one kind of failure whose text a site passes on to the server."""
+from flrsp.config.training import Training
+from flrsp.errors import BadInputError
+from flrsp.storage.documents import read_document, write_document
+from flrsp.storage.files import writing
 
 
-def permit_update(site: Site, settings: Settings, images: int) -> None:
+class Ledger(Document):
+    epsilon: float
+    history: list[Spending]
+
+
+def permit_update(site: Site, settings: Training, images: int) -> None:
     """Refuse a round that the policy forbids, or charge it to the DP budget before it runs."""
     if settings.mask_rate < site.min_mask_rate:
         raise RefusalError(
@@ -40,7 +41,7 @@ def permit_update(site: Site, settings: Settings, images: int) -> None:
         _charge(site, site.dp_budget, noise.spending(1))
 
 
-def permit_evaluation(site: Site, settings: Settings) -> None:
+def permit_evaluation(site: Site, settings: Training) -> None:
     if settings.dp_epsilon or site.dp_budget:
         raise RefusalError("under DP a site reports no scores, since they would carry no noise")
 
@@ -59,17 +60,9 @@ def _charge(site: Site, budget: float, spending: Spending) -> None:
                 f"this round would bring the epsilon spent to {total:.2f}, over this site's "
                 f"dp-budget of {budget:g}"
             )
-        record = {"version": LEDGER_VERSION, "epsilon": total, "history": history}
-        write_text(ledger, json.dumps(record))
+        write_document(ledger, Ledger(epsilon=total, history=history), indent=None)
 
 
 def _read(ledger: Path) -> list[Spending]:
     """A damaged ledger stops the site. It never counts as an empty one."""
-    if not ledger.exists():
-        return []
-    try:
-        record = json.loads(ledger.read_bytes())
-        require_version(record["version"], LEDGER_VERSION, ledger)
-        return [(noise, rate, steps) for noise, rate, steps in record["history"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise BadInputError(f"The DP ledger {ledger} is damaged ({error!r}).") from error
+    return read_document(ledger, Ledger).history if ledger.exists() else []

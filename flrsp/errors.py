@@ -1,7 +1,11 @@
 """Failures whose message is written for the user."""
 
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+DIVERGED = "Training diverged"
+"""Opens the message of a run that resuming cannot help."""
 
 
 class FlrspError(Exception):
@@ -16,15 +20,36 @@ class BadInputError(FlrspError):
     exit_code = 2
 
 
+class WorkerLostError(FlrspError):
+    """One of a simulation's processes died. Its clients are not at fault, and are asked again."""
+
+    OPENING = "A simulation worker died; if memory is short, lower workers or batch-size."
+
+    def __str__(self) -> str:
+        return f"{self.OPENING} {super().__str__()}"
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the valid choice closest to `word`."""
     matches = get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
     return f"Did you mean '{matches[0]}'?" if matches else ""
 
 
-def require_version(found: object, supported: int, what: object) -> None:
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, so that a terminal does not obey them."""
+    return "".join(
+        char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text
+    )
+
+
+def shell_command(*words: object) -> str:
+    """A command that works as printed, whatever its paths hold."""
+    return shlex.join(map(str, words))
+
+
+def require_version(found: object, newest: int, what: object) -> None:
     """Refuse a stored or received format that this release does not know."""
-    if str(found) != str(supported):
+    if str(found) not in map(str, range(1, newest + 1)):
         raise BadInputError(
-            f"{what} has format version {found}; this release of FLRSP reads version {supported}."
+            f"{what} has format version {found}; this release of FLRSP reads up to {newest}."
         )

@@ -9,19 +9,21 @@ import gc
 import platform
 from functools import cache
 
-# The environment variable, mallopt's number for the same option, and the value.
-_OPTIONS = (
-    ("MALLOC_TRIM_THRESHOLD_", -1, -1),
-    ("MALLOC_MMAP_MAX_", -4, 0),
-    ("MALLOC_ARENA_MAX", -8, 1),
-)
-REUSE_MEMORY = {variable: str(value % 2**64) for variable, _, value in _OPTIONS}
-"""For a new process. Unlike `reuse_memory`, it also reaches threads that start early."""
+# Each option's number in glibc's malloc.h, and its value.
+_NEVER_TRIM = (-1, -1)  # M_TRIM_THRESHOLD
+_NEVER_MAP = (-4, 0)  # M_MMAP_MAX
+_ONE_ARENA = (-8, 1)  # M_ARENA_MAX
+REUSE_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**64 - 1),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+}
+"""The same for a new process. Unlike `reuse_memory`, it also reaches threads that start early."""
 
 
 def reuse_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
-        for _, option, value in _OPTIONS:
+        for option, value in (_NEVER_TRIM, _NEVER_MAP, _ONE_ARENA):
             ctypes.CDLL(None).mallopt(option, value)
 
 

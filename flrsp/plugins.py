@@ -6,7 +6,7 @@ message.
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -49,9 +49,30 @@ def load_plugin(key: str, reference: str) -> Any:
         raise BadInputError(f"{key}={reference}: there is no file {place}.")
     try:
         module = _import_file(Path(place)) if place.endswith(".py") else import_module(place)
-        return attrgetter(name)(module)
+        plugin = attrgetter(name)(module)
     except Exception as error:  # the user's code can raise anything
         raise BadInputError(f"{key}={reference} cannot be imported: {error!r}") from error
+    if not callable(plugin):
+        raise BadInputError(f"{key}={reference} is neither a function nor a class.")
+    return plugin
+
+
+def plugin_label(reference: str) -> str:
+    """What jobs and captures call a plug-in: its module's last name and its own, with no path."""
+    place, _, name = reference.rpartition(":")
+    if place.endswith(".py"):
+        return f"{Path(place.removesuffix('/__init__.py')).stem}:{name}"
+    return f"{place.rpartition('.')[2]}:{name}"
+
+
+def find_plugin(key: str, label: str, typed: Sequence[str]) -> Any:
+    """The plug-in with this label, if it is among the references that the user typed."""
+    matches = {reference for reference in typed if plugin_label(reference) == plugin_label(label)}
+    if not matches:
+        raise BadInputError(f"{key}={label} is code, and was not named here as code to import.")
+    if len(matches) > 1:
+        raise BadInputError(f"{' and '.join(sorted(matches))} share a name. Rename one file.")
+    return load_plugin(key, matches.pop())
 
 
 def plugin_digest(key: str, reference: str) -> str:

@@ -1,6 +1,7 @@
 """Random streams that depend on what they are for, never on the order of events."""
 
 import hashlib
+import secrets
 
 import numpy as np
 
@@ -9,6 +10,11 @@ def stream(seed: int, purpose: str, *keys: int | str) -> np.random.Generator:
     """The generator for one purpose, such as one client's mask in one round."""
     digest = hashlib.sha256(repr((seed, purpose, *keys)).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
+
+
+def fresh_seed() -> int:
+    """From the operating system, for draws that nobody else may know."""
+    return secrets.randbits(128)
 
 
 def torch_seed(generator: np.random.Generator) -> int:

@@ -1,10 +1,8 @@
-"""The ClientApp."""
+"""The ClientApps. Which of them runs decides a node's role."""
 
-from flwr.clientapp import ClientApp
+from flrsp.clients.handlers import client_app
+from flrsp.clients.simulated import simulated_node
+from flrsp.clients.site_role import site_node
 
-from flrsp.clients import handlers
-
-app = ClientApp()
-app.query()(handlers.answering(handlers.introduce))
-app.train()(handlers.answering(handlers.train))
-app.evaluate()(handlers.answering(handlers.evaluate))
+app = client_app(simulated_node)
+site_app = client_app(site_node)

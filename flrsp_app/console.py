@@ -13,10 +13,19 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from flrsp.errors import printable
 from flrsp.storage.run_folder import Row
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def say(text: str) -> None:
+    console.print(printable(text))
+
+
+def complain(text: str) -> None:
+    _errors.print(printable(text))
 
 
 @contextmanager
@@ -36,9 +45,9 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
         task = bar.add_task(label, total=None)
 
         def show(done: int, total: int, text: str) -> None:
-            if text and text != bar.tasks[0].description and not console.is_terminal:
-                console.print(f"[{done}/{total}] {text}")
-            bar.update(task, completed=done, total=total, description=text or None)
+            if text and printable(text) != bar.tasks[0].description and not console.is_terminal:
+                say(f"[{done}/{total}] {text}")
+            bar.update(task, completed=done, total=total, description=printable(text) or None)
 
         yield show
 
@@ -49,13 +58,11 @@ def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
 
         def on_round(row: Row) -> None:
             for client, cause in row.get("left_out", {}).items():
-                console.print(f"Round {row['round']} left out client {client}: {cause}")
+                say(f"Round {row['round']} left out client {client}: {cause}")
             scored = "accuracy" in row
             text = f"Round {row['round']}: accuracy {row['accuracy']:.1%}" if scored else ""
             if row.get("lost"):
-                console.print(
-                    f"Round {row['round']} was cut off. Its DP budget is spent, so it is skipped."
-                )
+                say(f"Round {row['round']} was lost. Its DP budget is spent, so it is skipped.")
             if text and "epsilon" in row:
                 text += f", epsilon {row['epsilon']:.2f}"
             show(row["round"], rounds, text)

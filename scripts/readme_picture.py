@@ -3,24 +3,21 @@
 .venv/bin/python -m scripts.readme_picture
 """
 
-from pathlib import Path
-
 import torch
 from matplotlib.figure import Figure
 
-from flrsp.attacks.april import April
+from flrsp.attacks.inversion.april.exact import April
 from flrsp.attacks.target import Target
 from flrsp.config.settings import Settings
 from flrsp.experiments.audit.control import one_image_update
 from flrsp.experiments.audit.scoring import ssim
 from flrsp.experiments.run.preparation import prepare
-from flrsp.storage.run_folder import RunFolder
 
 JOB = {"model": "vit_small_patch16_224", "pretrained": True, "algorithm": "fedsgd"}
 
 if __name__ == "__main__":
     sent, cpu = (
-        prepare(Settings.parse(JOB), RunFolder(Path())).first_broadcast(),
+        prepare(Settings.parse(JOB)).first_broadcast(),
         torch.device("cpu"),
     )
     tiles = []

@@ -1,18 +1,14 @@
-"""FLRSP's server side for any Message-API app."""
+"""FLRSP's server side in place of Flower's FedAvg."""
 
 from collections.abc import Iterable
-from logging import WARNING
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from flrsp.errors import BadInputError, FlrspError
-from flrsp.strategies.aggregate import keep_variances_positive, masked_mean
-from flrsp.strategies.exchange import content_of
-from flrsp.updates import named_arrays, wire
+from flrsp.strategies.exchange import answer_in
+from flrsp.strategies.mod_replies import collect_replies
+from flrsp.updates import named_arrays
 
 
 class Flrsp(FedAvg):
@@ -32,27 +28,14 @@ class Flrsp(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        by_node = {reply.metadata.src_node_id: reply for reply in replies}
         state = named_arrays.state_of({"sent": self._sent})
-        layout, updates, contents, causes = named_arrays.layout_of(state), [], [], []
-        for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
-            try:
-                update = wire.decode_update(content_of(reply))
-                update.validate(layout.size)
-            except BadInputError as error:
-                causes.append(f"Node {reply.metadata.src_node_id}: {error}")
-                log(WARNING, "Round %d left out a reply. %s", server_round, causes[-1])
-            else:
-                updates.append(update)
-                contents.append(reply.content)
-        if not updates and causes:
-            raise FlrspError(
-                "\n".join(["No reply could be used. Do clients run FlrspMod?", *causes])
-            )
-        if not updates:
+        layout = named_arrays.layout_of(state)
+        answers = {node: answer_in(reply) for node, reply in by_node.items()}
+        collector = collect_replies(answers, layout, self.weighted_by_key)
+        if not collector.accepted:
             return None, None
-        change = masked_mean(updates)
-        for name in layout.shapes:
-            state[name] = np.asarray(state[name] + layout.view(change, name), state[name].dtype)
-        keep_variances_positive({name: state[name] for name in layout.statistics})
+        state = named_arrays.moved_state(state, layout, collector.total.mean())
+        contents = [by_node[int(node)].content for node in collector.accepted]
         arrays = ArrayRecord({name: Array(array) for name, array in state.items()})
         return arrays, self.train_metrics_aggr_fn(contents, self.weighted_by_key)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import ArrayRecord, RecordDict
 
 from flrsp.captures.capture import Broadcast, Recipe, Stored
+from flrsp.errors import BadInputError
+from flrsp.strategies.mod_replies import header_in, metric_in, update_in
 from flrsp.strategies.strategy import FlrspStrategy, from_record
 from flrsp.updates import named_arrays, wire
 from flrsp.updates.update import DenseReply, Update
@@ -17,31 +19,33 @@ class Reader(Protocol):
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Stored: ...
 
-    def client(self, reply: Message) -> str: ...
+    def client(self, node: int) -> str: ...
 
-    def update(self, reply: Message, sent: Stored) -> Update: ...
+    def update(self, content: RecordDict, sent: Stored) -> Update: ...
 
 
+@dataclass(frozen=True)
 class StateReader:
-    """Any app whose messages hold one record of named arrays, with or without `FlrspMod`."""
+    """Any app whose messages hold one record of arrays, with or without `FlrspMod`."""
+
+    weight_key: str
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Stored:
         state = named_arrays.state_of({"sent": arrays})
         layout = named_arrays.layout_of(state)
         return Stored(server_round, layout, named_arrays.flatten(layout, state))
 
-    def client(self, reply: Message) -> str:
-        return f"node {reply.metadata.src_node_id}"
+    def client(self, node: int) -> str:
+        return f"node {node}"
 
-    def update(self, reply: Message, sent: Stored) -> Update:
-        if wire.UPDATE in reply.content:
-            return wire.decode_update(reply.content)
-        values = named_arrays.flatten(
-            sent.layout, named_arrays.state_of(reply.content.array_records)
-        )
-        counts = (m.get(wire.EXAMPLES) for m in reply.content.metric_records.values())
-        examples = next((int(count) for count in counts if isinstance(count, int | float)), 1)
-        return DenseReply(values, np.packbits(np.ones(len(values), bool)), len(values), examples)
+    def update(self, content: RecordDict, sent: Stored) -> Update:
+        if header_in(content):
+            return update_in(content)
+        values = named_arrays.flatten(sent.layout, named_arrays.state_of(content.array_records))
+        # Without a count it is stored with none, and an audit then refuses to judge it.
+        examples = metric_in(content, wire.EXAMPLES) or metric_in(content, self.weight_key) or 0
+        everything = np.packbits(np.ones(len(values), bool))
+        return DenseReply(values, everything, len(values), int(examples))
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,15 @@ class AppReader:
     strategy: FlrspStrategy
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Broadcast:
-        model, layout = self.strategy.plan.model, self.strategy.layout
+        model, layout = self.strategy.job.model, self.strategy.layout
         side = max((member.side for member in self.strategy.roster.members.values()), default=0)
         recipe = Recipe.of(self.strategy.settings, side)
         return Broadcast(server_round, layout, from_record(arrays), model, recipe)
 
-    def client(self, reply: Message) -> str:
-        return self.strategy.roster.members[reply.metadata.src_node_id].name
+    def client(self, node: int) -> str:
+        if node not in self.strategy.roster.members:
+            raise BadInputError("it has not said who it is")
+        return self.strategy.roster.members[node].name
 
-    def update(self, reply: Message, sent: Stored) -> Update:
-        return wire.decode_update(reply.content)
+    def update(self, content: RecordDict, sent: Stored) -> Update:
+        return wire.decode_update(content)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from flrsp.config.plan import Plan
+from flrsp.config.job import Job
 from flrsp.errors import BadInputError
-from flrsp.strategies.exchange import content_of, exchange
+from flrsp.strategies.exchange import LATE, answer_in, exchange
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,17 @@ def client_order(name: str) -> tuple[int, str]:
 def count_nodes(grid: Grid) -> int:
     """The number of simulated nodes, which Flower registers while the ServerApp starts."""
     before = 0
-    while (count := len(list(grid.get_node_ids()))) != before or not count:
+    while True:
+        count = len(list(grid.get_node_ids()))
+        if count and count == before:
+            return count
         before = count
         time.sleep(0.2)
-    return count
 
 
 class Roster:
-    def __init__(self, plan: Plan):
-        self.plan, self.timeout = plan, plan.settings.round_timeout
+    def __init__(self, job: Job, timeout: float | None):
+        self.job, self.timeout = job, timeout
         self.members: dict[int, Member] = {}
         self.unknown: dict[str, str] = {}
         """Nodes that are online but did not say who they are, and why."""
@@ -52,17 +54,25 @@ class Roster:
         self._introduce(grid, [node for node in online if node not in self.members])
         ready: dict[str, int] = {}
         for node, member in self.members.items():
-            if node in online and member.examples and ready.setdefault(member.name, node) != node:
+            if node not in online or not member.examples:
+                continue
+            if member.name in ready:
                 self.unknown[f"node {node}"] = f"another node is already called {member.name}"
+            else:
+                ready[member.name] = node
         return {name: ready[name] for name in sorted(ready, key=client_order)}
 
     def _introduce(self, grid: Grid, nodes: list[int]) -> None:
-        content = RecordDict({"config": ConfigRecord({"plan": self.plan.to_json()})})
+        content = RecordDict({"config": ConfigRecord({"job": self.job.to_json()})})
         queries = [Message(content, node, MessageType.QUERY, ttl=self.timeout) for node in nodes]
         replies = exchange(grid, queries, self.timeout)
-        for node in nodes:
+        answers = {reply.metadata.reply_to_message_id: answer_in(reply) for reply in replies}
+        for node, query in zip(nodes, queries, strict=True):
+            answer = answers.get(query.metadata.message_id, LATE)
             try:
-                about = {k: str(v) for k, v in content_of(replies.get(node))["client"].items()}
+                if isinstance(answer, str):
+                    raise BadInputError(answer)
+                about = {key: str(value) for key, value in answer["client"].items()}
                 self.members[node] = Member(
                     about["name"], int(about["examples"]), int(about["side"])
                 )

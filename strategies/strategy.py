@@ -1,8 +1,8 @@
 """The FLRSP strategy, for FedSGD and FedAvg on one flat vector."""
 
 import math
-from collections.abc import Iterable, Mapping
-from logging import INFO, WARNING
+from collections.abc import Iterable, Iterator, Mapping
+from logging import INFO
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,21 @@ from flwr.app import (
     RecordDict,
 )
 from flwr.common import log
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from flrsp.config.plan import Plan
-from flrsp.config.schedule import learning_rate
-from flrsp.errors import BadInputError, FlrspError
+from flrsp.config.job import Job
+from flrsp.config.settings import Settings
+from flrsp.errors import FlrspError, WorkerLostError
 from flrsp.model.layout import Layout
 from flrsp.seeds import stream
-from flrsp.strategies.aggregate import keep_variances_positive, masked_mean
-from flrsp.strategies.exchange import content_of
+from flrsp.strategies.collector import Collector
+from flrsp.strategies.exchange import Answer, answer_in
 from flrsp.strategies.roster import Roster
 from flrsp.updates import wire
+from flrsp.updates.step import mean_of, moved, step_size
+from flrsp.updates.sum import Sum
 from flrsp.updates.update import Update
 
 
@@ -42,8 +45,8 @@ def from_record(arrays: ArrayRecord) -> np.ndarray:
 class FlrspStrategy(Strategy):
     """Averages each coordinate over the clients that shared it. One that nobody shared stays."""
 
-    def __init__(self, plan: Plan, layout: Layout, roster: Roster):
-        self.plan, self.settings, self.layout, self.roster = plan, plan.settings, layout, roster
+    def __init__(self, settings: Settings, job: Job, layout: Layout, roster: Roster):
+        self.settings, self.job, self.layout, self.roster = settings, job, layout, roster
         self.left_out: dict[str, str] = {}
         """The clients whose reply did not count in the last round, and why."""
         self._asked: dict[str, Message] = {}
@@ -72,7 +75,7 @@ class FlrspStrategy(Strategy):
         nodes: dict[str, int],
     ) -> list[Message]:
         """Messages expire with the round, so a site that comes back does no stale work."""
-        config = ConfigRecord({**config, "plan": self.plan.to_json(), "server-round": server_round})
+        config = ConfigRecord({**config, "job": self.job.to_json(), "server-round": server_round})
         content, ttl = RecordDict({"arrays": arrays, "config": config}), self.settings.round_timeout
         self._asked = {name: Message(content, node, kind, ttl=ttl) for name, node in nodes.items()}
         return list(self._asked.values())
@@ -80,54 +83,45 @@ class FlrspStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        accepted = self._accept(server_round, replies)
-        updates = [update for update, _ in accepted]
-        settings = self.settings
-        unbiased = self.layout.trained_size if settings.aggregation == "unbiased" else 0
-        mean = masked_mean(updates, settings.weighting, unbiased, settings.mask_rate)
-        weights = self._step(server_round, mean)
-        metrics = MetricRecord(
-            {"clients": len(updates), "upload_bytes": sum(update.nbytes for update in updates)}
-        )
-        if losses := [(loss, u.examples) for u, loss in accepted if math.isfinite(loss)]:
-            values, examples = zip(*losses, strict=True)
-            metrics["train_loss"] = float(np.average(values, weights=examples))
-        return to_record(weights), metrics
+        training, layout = self.job.training, self.layout
+        # Weights are taken relative to the heaviest client, so equal ones need no multiplication.
+        heaviest = max(map(self._expected_weight, self._asked), default=1)
 
-    def _accept(self, server_round: int, replies: Iterable[Message]) -> list[tuple[Update, float]]:
-        """The valid updates and their training losses, in client order."""
-        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
-        accepted, self.left_out = [], dict(self.roster.unknown)
-        for name, question in self._asked.items():
-            try:
-                accepted.append(self._read(content_of(answers.get(question.metadata.message_id))))
-            except BadInputError as error:
-                self.left_out[name] = str(error)
-                log(WARNING, "Round %d: left out client %s: %s", server_round, name, error)
+        def read(client: str, content: RecordDict) -> tuple[Update, float]:
+            update = wire.decode_update(content)
+            return update, training.weight(update.examples) / heaviest
+
+        collector = Collector(self._asked, Sum(layout.shared_size), read)
+        collector.collect(self._answers(replies))
+        self.left_out = self.roster.unknown | collector.left_out
+        self._require_quorum(server_round, len(collector.accepted))
+        change = mean_of(collector.total, training, layout)
+        if training.algorithm == "fedsgd":  # running statistics are never scaled
+            change[: layout.trained_size] *= step_size(training, server_round)
+        return to_record(moved(self._weights, change, layout)), _round_metrics(collector)
+
+    def _expected_weight(self, client: str) -> int:
+        member = self.roster.members[self._asked[client].metadata.dst_node_id]
+        return self.job.training.weight(self.job.training.images_in_update(member.examples))
+
+    def _answers(self, replies: Iterable[Message]) -> Iterator[tuple[str, Answer]]:
+        """The SuperLink itself answers for a lost node, so only the question tells whose it is."""
+        for reply in replies:
+            from_the_engine = reply.has_error() and reply.error.code == ErrorCode.UNKNOWN
+            if from_the_engine and not self.settings.on_sites:
+                raise WorkerLostError(reply.error.reason)
+            for client, question in self._asked.items():
+                if question.metadata.message_id == reply.metadata.reply_to_message_id:
+                    yield client, answer_in(reply)
+
+    def _require_quorum(self, server_round: int, accepted: int) -> None:
         quorum = self.settings.quorum or max(1, math.ceil(len(self._asked) / 2))
-        if len(accepted) < quorum:
+        if accepted < quorum:
             causes = "".join(f"\nClient {name}: {why}" for name, why in self.left_out.items())
             raise FlrspError(
-                f"Round {server_round} got {len(accepted)} valid updates, below the quorum of "
+                f"Round {server_round} got {accepted} valid updates, below the quorum of "
                 f"{quorum}.{causes}"
             )
-        return accepted
-
-    def _read(self, content: RecordDict) -> tuple[Update, float]:
-        update = wire.decode_update(content)
-        update.validate(self.layout.shared_size)
-        loss = content.metric_records.get("metrics", MetricRecord()).get("train-loss")
-        return update, loss if isinstance(loss, float) else math.nan
-
-    def _step(self, server_round: int, mean: np.ndarray) -> np.ndarray:
-        """The new weights. Running statistics are state, never scaled by the learning rate."""
-        layout = self.layout
-        if self.settings.algorithm == "fedsgd":
-            mean[: layout.trained_size] *= -learning_rate(self.settings, server_round)
-        mean += self._weights[: layout.shared_size]
-        weights = np.concatenate([mean, self._weights[len(mean) :]]) if layout.fixed else mean
-        keep_variances_positive({name: layout.view(weights, name) for name in layout.statistics})
-        return weights
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -155,3 +149,19 @@ class FlrspStrategy(Strategy):
             return None
         scores = {"accuracy": accuracy, "loss": loss}
         return MetricRecord({k: float(np.average(v, weights=examples)) for k, v in scores.items()})
+
+
+def _round_metrics(collector: Collector) -> MetricRecord:
+    accepted = collector.accepted.values()
+    metrics = MetricRecord(
+        {"clients": len(accepted), "upload_bytes": sum(reply.nbytes for reply in accepted)}
+    )
+    losses, examples = [], []
+    for reply in accepted:
+        loss = reply.metrics.get("metrics", MetricRecord()).get("train-loss")
+        if isinstance(loss, float) and math.isfinite(loss):
+            losses.append(loss)
+            examples.append(reply.examples)
+    if losses:
+        metrics["train_loss"] = float(np.average(losses, weights=examples))
+    return metrics

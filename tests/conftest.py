@@ -5,7 +5,6 @@ import torch
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
 
-from flrsp.clients import holdings
 from flrsp.experiments.runtime.environment import NO_OUTSIDE_CONTACT
 
 os.environ.update(NO_OUTSIDE_CONTACT, HF_HUB_OFFLINE="1")
@@ -17,14 +16,6 @@ TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["FLRSP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def simulation_without_ray():
-    """`LocalGrid` stands in for Ray, by which a client knows that it is simulated."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(holdings, "in_simulation", lambda: True)
-        yield
 
 
 def pytest_runtest_setup(item):

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from flrsp.config.privacy import Mechanism
-from flrsp.config.settings import Settings
+from flrsp.config.training import Training
 from flrsp.data.store import ImageStore
+from flrsp.rounding import ceil_div
 from flrsp.seeds import stream
 
 
@@ -20,21 +21,21 @@ class Batch(NamedTuple):
 
 
 def draw_steps(
-    own: np.ndarray, settings: Settings, client: str, server_round: int
+    own: np.ndarray, training: Training, seed: int, client: str, server_round: int
 ) -> list[np.ndarray]:
     """The dataset indices of each step. They follow from the seed, so a resumed run repeats them.
 
     FedSGD walks through shuffled epochs in full batches. FedAvg cuts each epoch into batches of
     nearly equal size, so that no short last batch weighs as much as a full one.
     """
-    if settings.algorithm == "fedsgd":
-        size = settings.images_in_update(len(own))
+    if training.algorithm == "fedsgd":
+        size = training.images_in_update(len(own))
         epoch, position = divmod(server_round - 1, len(own) // size)
-        order = stream(settings.seed, "batches", client, epoch).permutation(own)
+        order = stream(seed, "batches", client, epoch).permutation(own)
         return [order[position * size : (position + 1) * size]]
-    generator = stream(settings.seed, "batches", client, server_round)
-    count = -(-len(own) // settings.batch_size)
-    epochs = [generator.permutation(own) for _ in range(settings.local_epochs)]
+    generator = stream(seed, "batches", client, server_round)
+    count = ceil_div(len(own), training.batch_size)
+    epochs = [generator.permutation(own) for _ in range(training.local_epochs)]
     return [step for epoch in epochs for step in np.array_split(epoch, count)]
 
 
@@ -71,7 +72,8 @@ def augment(images: Tensor, kind: str, generator: np.random.Generator) -> Tensor
     count, side = len(images), images.shape[-1]
     reach = side // 8 if kind == "crop-flip" else 0
     positions = np.arange(side) + generator.integers(-reach, reach + 1, (2, count, 1))
-    positions = side - 1 - np.abs(side - 1 - np.abs(positions))
+    positions = np.abs(positions)  # reflected at the first pixel
+    positions = np.minimum(positions, 2 * (side - 1) - positions)  # and at the last
     mirrored = generator.random(count) < 0.5
     positions[1, mirrored] = positions[1, mirrored, ::-1]
     rows, columns = torch.from_numpy(positions).to(images.device, non_blocking=True)

@@ -16,6 +16,13 @@ from flrsp.config.privacy import Mechanism
 from flrsp.model.network import Network
 from flrsp.model.pixels import preprocess
 
+CPU_BYTES = 1 << 29
+"""For the gradients and activations of the images that are in work at one time."""
+GPU_PARTS = 64
+"""On a GPU, one such part of its memory: clipping makes copies, and five workers share a card."""
+ACTIVATIONS_PER_PIXEL = 200
+"""Roughly what a ResNet34 or a ViT-S keeps for its backward pass."""
+
 
 def fresh_noise(like: Tensor) -> Tensor:
     """Standard normal noise seeded by the operating system.
@@ -55,10 +62,7 @@ class PrivateGradient:
         )
         for parameter in clipper.params:
             parameter.summed_grad = torch.zeros_like(parameter)
-        room = 1 << 27  # values at a time; on a GPU, a part that several workers can each take
-        if network.device.type == "cuda":
-            room = torch.cuda.get_device_properties(network.device).total_memory // 256
-        size = max(1, room // (network.layout.trained_size + 200 * network.spec.image_size**2))
+        size = self._images_at_a_time()
         for start in range(0, len(batch.images), size):
             gradients = self._per_image(*(part[start : start + size] for part in batch))
             for parameter, gradient in zip(clipper.params, gradients, strict=True):
@@ -69,6 +73,13 @@ class PrivateGradient:
             parameter.grad_sample = None
             parameter.grad /= expected
         return torch.tensor(torch.nan, device=network.device)
+
+    def _images_at_a_time(self) -> int:
+        network, room = self.network, CPU_BYTES
+        if network.device.type == "cuda":
+            room = torch.cuda.get_device_properties(network.device).total_memory // GPU_PARTS
+        values = network.layout.trained_size + ACTIVATIONS_PER_PIXEL * network.spec.image_size**2
+        return max(1, room // (4 * values))
 
     def _per_image(self, images: Tensor, labels: Tensor) -> list[Tensor]:
         """Opacus's hooks refuse BatchNorm even when it is frozen; `vmap` takes any model."""

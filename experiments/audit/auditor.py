@@ -1,24 +1,22 @@
 """Running the attacks on each update within the time budget, then the controls."""
 
-import json
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
 
-from flrsp.attacks.base import Attack
-from flrsp.attacks.registry import ATTACKS
-from flrsp.attacks.target import Target
+from flrsp.attacks.registry import choose_attacks
 from flrsp.captures.capture import Broadcast, Capture
 from flrsp.captures.truth import Truth
-from flrsp.errors import BadInputError, nearest
+from flrsp.errors import BadInputError
+from flrsp.experiments.audit import result_file
 from flrsp.experiments.audit.control import one_image_update
-from flrsp.experiments.audit.findings import Attempt, Audit, Finding
+from flrsp.experiments.audit.examination import examine
+from flrsp.experiments.audit.findings import Audit, Finding
 from flrsp.experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
 from flrsp.experiments.audit.report import write_audit_report
-from flrsp.experiments.audit.scoring import score
-from flrsp.storage.files import write_text, writing
+from flrsp.storage.documents import write_document
+from flrsp.storage.files import writing
 from flrsp.tensors import pick_device
 
 OnProgress = Callable[[int, int, str], None]
@@ -35,12 +33,10 @@ class Auditor:
         rounds: int,
         on_progress: OnProgress = lambda done, total, text: None,
     ):
-        names = {attack.name for attack in ATTACKS}
-        if unknown := sorted(set(options.attacks) - names):
-            raise BadInputError(f"There is no attack '{unknown[0]}'. {nearest(unknown[0], names)}")
-        self.attacks = [a for a in ATTACKS if a.name in (options.attacks or names)]
+        self.attacks = choose_attacks(options.attacks)
         self.device: torch.device = pick_device(options.device)
-        self.done, self.total, self.on_progress = 0, updates + rounds + options.example, on_progress
+        examples = 1 if options.example else 0
+        self.done, self.total, self.on_progress = 0, updates + rounds + examples, on_progress
         self.example = options.example
         self.seconds = options.budget / self.total if options.budget else SECONDS_PER_UPDATE
         self.audit = Audit()
@@ -51,7 +47,7 @@ class Auditor:
         findings = []
         for capture, truth in cases:
             self._announce(f"Round {sent.round}, client {capture.client}")
-            findings.append(self._examine(capture, truth, self.attacks, self.seconds))
+            findings.append(examine(capture, truth, self.attacks, self.seconds, self.device))
         self.audit.findings += findings
         if unproven := [finding for finding in findings if not finding.leaks]:
             self._announce(f"Round {sent.round}, control")
@@ -70,7 +66,7 @@ class Auditor:
         with writing(out):
             out.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_audit_report(self.audit, out)
-        write_text(out / "audit.json", json.dumps(self.audit.to_json(), indent=1))
+        write_document(out / result_file.FILE, self.audit.to_file(), indent=1)
         return self.audit
 
     def _announce(self, text: str) -> None:
@@ -82,71 +78,11 @@ class Auditor:
         ran = {(attempt.attack, attempt.mask_aware) for f in findings for attempt in f.attempts}
         attacks = [attack for attack in self.attacks if (attack.name, attack.mask_aware) in ran]
         case = one_image_update(sent, 0, self.device)
-        control = self._examine(*case, attacks, self.seconds, until_proven=findings)
+        control = examine(*case, attacks, self.seconds, self.device, until_proven=findings)
         self.audit.controls[sent.round] = control
         withheld = max((finding.withheld for finding in findings), default=0)
         if withheld and control.proven() and self.example and not self.audit.examples:
             self._announce("One image under the same mask")
             proven = [attack for attack in self.attacks if attack.name in control.proven()]
             case = one_image_update(sent, withheld, self.device)
-            self.audit.examples.append(self._examine(*case, proven, self.seconds))
-
-    def _examine(
-        self,
-        capture: Capture,
-        truth: Truth | None,
-        attacks: Sequence[Attack],
-        seconds: float,
-        until_proven: Sequence[Finding] = (),
-    ) -> Finding:
-        """The attack gets the capture alone; the truth goes to the scorer afterwards."""
-        deadline, update = time.monotonic() + seconds, capture.update
-        withheld = 1 - len(update.values) / max(update.size, 1)
-        finding = Finding(capture.sent.round, capture.client, update.examples, withheld)
-        try:
-            update.validate(capture.sent.layout.shared_size)
-        except BadInputError as error:
-            finding.problem = str(error)
-            return finding
-        if truth and not len(truth.originals):
-            finding.problem = "DP's sampling drew no image for it"
-            return finding
-        target = Target(capture, self.device)
-        if truth and not len(truth.strangers):
-            truth = None
-        queue = _applicable(attacks, target)
-        queue.sort(key=lambda pair: -pair[1] if until_proven else pair[1] >= 1)
-        for position, (attack, effort) in enumerate(queue):
-            started = time.monotonic()
-            allowed = (deadline - started) * effort / sum(e for _, e in queue[position:])
-            try:
-                images = attack.reconstruct(target, allowed).cpu().numpy()
-            except RuntimeError as error:  # an unusual layer, or memory: the others may still work
-                finding.problem = f"the {attack.name} attack failed ({str(error)[:200]})"
-                continue
-            took = time.monotonic() - started
-            result = score(images, truth) if truth else None
-            finding.attempts.append(Attempt(attack.name, attack.mask_aware, images, took, result))
-            if truth and result:
-                finding.originals |= {
-                    m.original: truth.originals[m.original].copy() for m in result.matches
-                }
-            if until_proven and all(finding.vouches_for(other) for other in until_proven):
-                break
-        if not queue:
-            finding.problem = "no attack applies to it, or it carries no signal"
-        elif not truth:
-            finding.problem = "there are no originals to compare with, so look at the pictures"
-        return finding
-
-
-def _applicable(attacks: Sequence[Attack], target: Target) -> list[tuple[Attack, float]]:
-    """Each attack that applies, with its effort. With nothing withheld, a mask-blind search
-    would only repeat its mask-aware twin; a closed form is cheap and runs anyway."""
-    aware = {attack.name for attack in attacks if attack.mask_aware}
-    return [
-        (attack, effort)
-        for attack in attacks
-        if (effort := attack.effort(target))
-        and (target.is_masked or attack.mask_aware or attack.name not in aware or effort < 1)
-    ]
+            self.audit.examples.append(examine(*case, proven, self.seconds, self.device))

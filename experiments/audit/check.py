@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from flrsp.captures.capture import Capture
-from flrsp.clients.client import FlrspClient
-from flrsp.clients.holdings import simulated
+from flrsp.clients.node import Node
+from flrsp.clients.simulated import Simulated, Simulation
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.experiments.audit.auditor import Auditor, OnProgress
+from flrsp.experiments.audit.auditor import Auditor, Case, OnProgress
 from flrsp.experiments.audit.findings import Audit
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.run.preparation import prepare
-from flrsp.storage.run_folder import RunFolder
 
 
 def check_update(
@@ -23,16 +22,16 @@ def check_update(
     """Round 1 of each client that has images, made by the same code that answers a server."""
     if settings.on_sites:
         raise BadInputError("Set dataset to the folder of this site's own images.")
-    prepared = prepare(settings, RunFolder(out))
-    plan, sent = prepared.plan, prepared.first_broadcast()
-    everyone = (simulated(plan, number) for number in range(settings.clients))
-    clients = [FlrspClient(plan, own) for own in everyone if len(own.train)][: options.updates]
-    auditor = Auditor(options, len(clients), 1, on_progress)
-    auditor.examine_round(
-        sent,
-        (
-            (Capture(sent, c.holdings.name, c.update(sent.weights, 1)[0]), c.truth())
-            for c in clients
-        ),
-    )
+    prepared = prepare(settings)
+    assert prepared.dataset is not None
+    simulation, sent = Simulation(prepared.settings, prepared.dataset), prepared.first_broadcast()
+    numbers = [number for number, own in enumerate(simulation.shares) if len(own)]
+    numbers = numbers[: options.updates]
+
+    def case(number: int) -> Case:
+        client = Node(Simulated(simulation, number)).client(prepared.job)
+        return Capture(sent, str(number), client.update(sent.weights, 1)[0]), client.truth()
+
+    auditor = Auditor(options, len(numbers), 1, on_progress)
+    auditor.examine_round(sent, map(case, numbers))
     return auditor.finish(out)

@@ -12,14 +12,18 @@ from flrsp.captures.capture import Broadcast, Capture
 from flrsp.captures.truth import Truth
 from flrsp.clients.training.batches import Batch
 from flrsp.clients.training.trainer import Trainer
-from flrsp.config.settings import Settings
+from flrsp.config.training import Training
 from flrsp.data.samples import photograph
-from flrsp.defences.mask import share
+from flrsp.defences.chain import Chain
 from flrsp.model.layout import Layout
 from flrsp.model.network import Network
 from flrsp.seeds import stream
 
 STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", "coins", "moon")
+PORTRAIT = (90, 0, 350, 260)
+"""The face in the astronaut's photograph."""
+STEP_LENGTH = 0.01
+"""Of a local step: enough to move weights off zero, too little to change the features."""
 
 
 def one_image_update(
@@ -34,11 +38,10 @@ def one_image_update(
     side, mode = sent.recipe.side, "RGB" if sent.recipe.channels == 3 else "L"
 
     def pixels(image: Image.Image) -> np.ndarray:
-        return np.atleast_3d(np.array(ImageOps.fit(image.convert(mode), (side, side)))).transpose(
-            2, 0, 1
-        )
+        square = ImageOps.fit(image.convert(mode), (side, side))
+        return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
 
-    portrait = photograph("astronaut").crop((90, 0, 350, 260))
+    portrait = photograph("astronaut").crop(PORTRAIT)
     truth = Truth(
         np.stack([pixels(portrait)]), np.stack([pixels(photograph(n)) for n in STRANGERS])
     )
@@ -46,14 +49,14 @@ def one_image_update(
     with torch.no_grad():  # a label that the model gets right can leave no gradient at all
         model.eval()
         label = network.logits(image).argmin(1)
-    trainer = Trainer(network, Settings.parse({"algorithm": "fedsgd"}))
+    training = Training.parse({"algorithm": "fedsgd", "mask-rate": mask_rate})
+    trainer = Trainer(network, training)
     weights = network.weights.cpu().numpy().copy()
     gradient = trainer.run([Batch(image, label)], 1)[0].clone()
     if sent.recipe.kind == "change":  # local steps wake the branches that start at zero
-        network.weights[: len(gradient)] -= 0.01 * F.normalize(gradient, dim=0)
+        network.weights[: len(gradient)] -= STEP_LENGTH * F.normalize(gradient, dim=0)
         gradient += trainer.run([Batch(image, label)], 1)[0]
     recipe = sent.recipe.model_copy(update={"kind": "gradient", "batch_size": 1})
     undefended = replace(sent, recipe=recipe, layout=network.layout, weights=weights)
-    return Capture(
-        undefended, "control", share(gradient, mask_rate, stream(0, "control"), 1)
-    ), truth
+    update = Chain(training).apply(gradient, network.layout, 1, lambda _: stream(0, "control"))
+    return Capture(undefended, "control", update), truth

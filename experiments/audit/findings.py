@@ -1,15 +1,23 @@
 """What an audit found, and the verdict that follows from it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from flrsp.experiments.audit.membership import MembershipScore
+from flrsp.experiments.audit.result_file import (
+    AuditFile,
+    ControlResult,
+    MembershipResult,
+    PictureResult,
+    Verdict,
+)
 from flrsp.experiments.audit.scoring import Score
 
-VERSION = 1
 CONTROL_SSIM = 0.5
-Verdict = Literal["leaks", "no-leak-found", "inconclusive"]
+"""From about here, a person recognises the control's portrait."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Finding:
     images: int
     withheld: float
     attempts: list[Attempt] = field(default_factory=list)
+    membership: list[MembershipScore] = field(default_factory=list)
     originals: dict[int, np.ndarray] = field(default_factory=dict)
     """Those that a reconstruction was matched to."""
     problem: str = ""
@@ -47,6 +56,10 @@ class Finding:
 
     @property
     def leaks(self) -> bool:
+        return self.pictures_leak or any(score.leaks for score in self.membership)
+
+    @property
+    def pictures_leak(self) -> bool:
         return any(attempt.leaks for attempt in self.attempts)
 
     @property
@@ -61,30 +74,33 @@ class Finding:
         """Of a control: whether an attack that ran on `other` rebuilt the control's image."""
         return any(attempt.attack in self.proven() for attempt in other.attempts)
 
-    def rows(self) -> list[dict[str, Any]]:
-        """Its entries in audit.json."""
-        rows = []
+    @property
+    def _client_in_file(self) -> int | str:
+        return int(self.client) if self.client.isdecimal() else self.client
+
+    def picture_results(self) -> Iterator[PictureResult]:
         for attempt in self.attempts:
             score = attempt.score
             matches = score.matches if score else []
-            rows.append(
-                {
-                    "round": self.round,
-                    "client": int(self.client) if self.client.isdecimal() else self.client,
-                    "attack": attempt.attack,
-                    "mask_aware": attempt.mask_aware,
-                    "images": self.images,
-                    "tried": len(attempt.images),
-                    "ssim": [match.ssim for match in matches],
-                    "psnr": [match.psnr for match in matches],
-                    "best_stranger_ssim": [match.best_stranger for match in matches],
-                    "chance_ssim": score.chance_ssim if score else None,
-                    "chance_psnr": score.chance_psnr if score else None,
-                    "leaks": attempt.leaks,
-                    "seconds": attempt.seconds,
-                }
+            yield PictureResult(
+                round=self.round,
+                client=self._client_in_file,
+                attack=attempt.attack,
+                mask_aware=attempt.mask_aware,
+                images=self.images,
+                tried=len(attempt.images),
+                ssim=[match.ssim for match in matches],
+                psnr=[match.psnr for match in matches],
+                best_stranger_ssim=[match.best_stranger for match in matches],
+                chance_ssim=score.chance_ssim if score else None,
+                chance_psnr=score.chance_psnr if score else None,
+                leaks=attempt.leaks,
+                seconds=attempt.seconds,
             )
-        return rows
+
+    def membership_results(self) -> Iterator[MembershipResult]:
+        for score in self.membership:
+            yield MembershipResult(round=self.round, client=self._client_in_file, **vars(score))
 
 
 @dataclass
@@ -105,7 +121,7 @@ class Audit:
     @property
     def sentence(self) -> str:
         total = len(self.findings)
-        if leaking := [finding for finding in self.findings if finding.leaks]:
+        if leaking := [finding for finding in self.findings if finding.pictures_leak]:
             best = max((finding.strongest for finding in leaking), key=lambda a: a.best_ssim)
             assert best.score is not None
             return (
@@ -113,8 +129,15 @@ class Audit:
                 f"attack reached SSIM {best.best_ssim:.2f}, where chance is "
                 f"{best.score.chance_ssim:.2f}."
             )
+        if leaking := [finding for finding in self.findings if finding.leaks]:
+            auc = max(score.auc for finding in leaking for score in finding.membership)
+            return (
+                f"{len(leaking)} of {total} updates tell which images were in them, with an AUC "
+                f"of up to {auc:.2f}, where chance is 0.50."
+            )
+        updates = "1 update" if total == 1 else f"{total} updates"
         return self._doubt() or (
-            f"No attack rebuilt an image from the {total} update{'s' * (total != 1)}, though a "
+            f"No attack rebuilt an image from the {updates}, though a "
             "single undefended image was rebuilt on the same weights; a stronger attack or more "
             "time may find more."
         )
@@ -133,17 +156,16 @@ class Audit:
                 )
         return ""
 
-    def to_json(self) -> dict[str, Any]:
-        controls = [
-            row | {"passed": row["attack"] in control.proven()}
-            for control in self.controls.values()
-            for row in control.rows()
-        ]
-        return {
-            "version": VERSION,
-            "verdict": self.verdict,
-            "reason": self.sentence,
-            "results": [row for finding in self.findings for row in finding.rows()],
-            "controls": controls,
-            "examples": [row for example in self.examples for row in example.rows()],
-        }
+    def to_file(self) -> AuditFile:
+        return AuditFile(
+            verdict=self.verdict,
+            reason=self.sentence,
+            results=[row for finding in self.findings for row in finding.picture_results()],
+            controls=[
+                ControlResult(**dict(row), passed=row.attack in control.proven())
+                for control in self.controls.values()
+                for row in control.picture_results()
+            ],
+            examples=[row for example in self.examples for row in example.picture_results()],
+            membership=[row for finding in self.findings for row in finding.membership_results()],
+        )

@@ -13,7 +13,7 @@ class AuditOptions(KeyValues):
     updates: Count | None = None
     """Attack only the first so many updates of each round. Unset: all."""
     attacks: Names = ()
-    """Names of the attacks to run. Unset: all that apply."""
+    """The attacks to run, by name or as `module:name` or `file.py:name`. Unset: all that apply."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the attacks run."""
     example: bool = True

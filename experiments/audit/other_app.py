@@ -1,7 +1,7 @@
 """Auditing an app that is not ours. The auditor says what its captures cannot."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,12 +13,13 @@ from pydantic import Field
 from flrsp.captures.capture import Broadcast, Capture, Recipe, Stored
 from flrsp.captures.truth import Truth
 from flrsp.config.key_values import Count, Items, KeyValues, Positive, Real
-from flrsp.config.model_spec import ModelSpec
+from flrsp.config.model_spec import AnyArguments, ModelSpec, parse_arguments
 from flrsp.data.folders import image_files
 from flrsp.data.images import decode
 from flrsp.data.source import Example
 from flrsp.errors import BadInputError
-from flrsp.plugins import load_plugin
+from flrsp.plugins import load_plugin, plugin_label
+from flrsp.updates.named_arrays import difference
 from flrsp.updates.update import DenseReply, Update
 
 SPARSE = 0.05
@@ -27,7 +28,9 @@ SPARSE = 0.05
 
 class OtherApp(KeyValues):
     model: str
-    """`module:name` of a class or function that builds the model with no arguments."""
+    """`module:name` or `file.py:name` of a class or function that builds the model."""
+    model_args: AnyArguments = ""
+    """Its arguments, such as `width=16,depth=3`."""
     image_size: Annotated[Count, Field(le=1024)]
     """The side of the model's square input."""
     mean: Annotated[tuple[Real, ...], Items]
@@ -52,7 +55,7 @@ class OtherApp(KeyValues):
     def describe(self, stored: Stored) -> Broadcast:
         if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
             raise BadInputError("mean and std need three numbers each for colour, or one for grey.")
-        factory = load_plugin("model", self.model)
+        factory = partial(load_plugin("model", self.model), **parse_arguments(self.model_args))
         try:
             with torch.no_grad():
                 image = torch.zeros(1, len(self.mean), self.image_size, self.image_size)
@@ -62,7 +65,7 @@ class OtherApp(KeyValues):
                 f"{self.model}() does not classify {tuple(image.shape)} images: {error}"
             ) from error
         spec = ModelSpec(
-            name=self.model,
+            name=plugin_label(self.model),
             classes=classes,
             image_size=self.image_size,
             mean=self.mean,
@@ -86,7 +89,7 @@ class OtherApp(KeyValues):
             return capture
         values, zero = reply.values, reply.values == 0
         if self.replies == "weights":
-            values = np.where(zero, values, values - capture.sent.weights)
+            values = np.where(zero, values, difference(values, capture.sent.weights))
         mask = values != 0 if (values == 0).mean() > SPARSE else np.ones_like(zero)
         return replace(
             capture, update=Update(values[mask], np.packbits(mask), reply.size, reply.examples)

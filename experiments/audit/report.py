@@ -10,40 +10,7 @@ from flrsp.experiments.audit.findings import Attempt, Audit, Finding
 from flrsp.experiments.pages.page import as_image, picture, write_page
 from flrsp.storage.files import replacing
 
-BODY = """
-{% macro show(entry) %}
-<p class="note">{{ entry.summary }}</p>
-<div class="pictures">{% for group in entry.groups %}<div>{% for tile in group %}
-<figure><img alt="{{ tile.caption }}" src="{{ picture(tile.image) }}">
-<figcaption>{{ tile.caption }}{% if tile.score %}<br><b>{{ tile.score }}</b>{% endif %}
-</figcaption></figure>{% endfor %}</div>{% endfor %}</div>
-{% if entry.rows %}<details><summary class="note">Scores of every attack</summary>
-<div class="scroll"><table><tr><th>Attack</th><th>Tried</th><th>Best SSIM</th><th>Median SSIM</th>
-<th>Chance</th><th>Best stranger</th><th>Median PSNR</th><th>Chance</th><th>Seconds</th></tr>
-{% for row in entry.rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
-</table></div></details>{% endif %}
-{% endmacro %}
-<p class="lead {{ audit.verdict }}"><b>{{ audit.verdict }}.</b> {{ audit.sentence }}</p>
-<h2>Captured updates</h2>
-{% for entry in updates %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}
-{% if examples %}<h2>For comparison: one image under the same mask</h2>
-<p>This update was not part of the run. It is the gradient of one public photograph on the run's
-weights, with the mask as its only defence.</p>
-{% for entry in examples %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}{% endif %}
-{% if controls %}<h2>Controls</h2>
-<p>Finding nothing counts only if the same attack rebuilds one undefended image on the same
-weights.</p>
-{% for entry in controls %}<h3>{{ entry.title }}</h3>{{ show(entry) }}{% endfor %}{% endif %}
-<h2>What the attacker was assumed to know</h2>
-<p>The global model, the settings below, and one client's update with its mask and its number of
-images. A <i>mask-blind</i> attack takes withheld values for zeros; a <i>mask-aware</i> one takes
-them for unknown. No attack saw an original or a label, or combined several updates.</p>
-<p>Reconstructions are matched to originals one to one. <i>Chance</i> is the same matching against
-as many images that were not in the update. A reconstruction counts as a leak if its SSIM is
-{{ rule.MARGIN }} above that of the best such stranger; or if it is at least {{ rule.CLOSE }}
-and above every one of {{ rule.OUTNUMBER }} strangers for each original.</p>
-{{ facts(audit.knowledge) }}
-"""
+TEMPLATE = Path(__file__).with_suffix(".html")
 GROUPS = 6
 
 
@@ -69,12 +36,12 @@ def write_audit_report(audit: Audit, out: Path) -> None:
         "rule": scoring,
         "picture": picture,
     }
-    write_page(out / "report.html", "FLRSP audit", BODY, values)
+    write_page(out / "report.html", "FLRSP audit", TEMPLATE, values)
     if attacked := [finding for finding in findings if finding.attempts]:
         worst = max(attacked, key=lambda finding: (finding.leaks, finding.strongest.best_ssim))
         strip = as_image(np.concatenate([tile.image for tile in _groups(worst)[0]], 2))
-        with replacing(out / "strongest.png") as scratch:
-            strip.save(scratch, "png")
+        with replacing(out / "strongest.png") as file:
+            strip.save(file, "png")
 
 
 def _outcome(finding: Finding) -> str:
@@ -93,6 +60,11 @@ def _entry(finding: Finding, title: str) -> dict[str, Any]:
         if best.score:
             rival = best.score.matches[0].best_stranger
             summary += f" Chance SSIM {best.score.chance_ssim:.2f}; best stranger {rival:.2f}."
+    for membership in finding.membership:
+        summary += (
+            f" Membership, by {membership.attack}: AUC {membership.auc:.2f}, and "
+            f"{membership.found_at_1pct:.0%} found at 1% false alarms."
+        )
     rows = [
         (
             _label(attempt),

@@ -12,8 +12,11 @@ from torch import Tensor
 from flrsp.captures.truth import Truth
 
 MARGIN = 0.15
+"""By trial, perfect pictures of other images stay below it 19 times in 20."""
 CLOSE, OUTNUMBER = 0.6, 100
+"""The paper's SSIM for a successful attack, and the odds of 1 in 100 of winning by chance."""
 SHORTLIST = 4
+"""Of the images that the quick screen ranks highest, so many get the exact SSIM."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from flrsp.attacks.span import Span
+from flrsp.attacks.inversion.span.attack import Span
 from flrsp.attacks.target import Target
 from flrsp.config.settings import Settings
 from flrsp.experiments.audit.control import one_image_update
@@ -19,7 +19,6 @@ from flrsp.experiments.audit.scoring import ssim
 from flrsp.experiments.bench.comparison import Comparison
 from flrsp.experiments.run.preparation import prepare
 from flrsp.model.pixels import denormalise
-from flrsp.storage.run_folder import RunFolder
 
 SECONDS = 5
 
@@ -28,9 +27,7 @@ def audit(scratch: Path) -> Iterator[Comparison]:
     """One undefended image on a pretrained ResNet34. The peer gets ten times our time."""
     settings = Settings.parse({"model": "resnet34", "pretrained": True, "algorithm": "fedsgd"})
     device = torch.device("cpu")
-    capture, truth = one_image_update(
-        prepare(settings, RunFolder(scratch)).first_broadcast(), 0, device
-    )
+    capture, truth = one_image_update(prepare(settings).first_broadcast(), 0, device)
     started = time.perf_counter()
     target = Target(capture, device)
     ours = Span().reconstruct(target, SECONDS)[0].numpy()

@@ -48,7 +48,9 @@ def deployment(scratch: Path) -> Iterator[Comparison]:
         )
         start_run(Settings.parse(BASE | JOB | sites), run)
         with running_server(kit / "server") as link:
-            launch(link, run, lambda row: None)
+            launch(
+                link, run, lambda row: None, components={"clientapp": "flrsp_app.client:site_app"}
+            )
             stock = job.stock_on(link)
     rows = run.metrics()[0][1:]
     yield Comparison(

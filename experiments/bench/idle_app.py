@@ -2,25 +2,25 @@
 
 import numpy as np
 from flwr.app import RecordDict
-from flwr.clientapp import ClientApp
 
-from flrsp.clients import handlers
-from flrsp.clients.client import FlrspClient
-from flrsp.clients.holdings import Holdings
+from flrsp.clients.handlers import client_app
+from flrsp.clients.node import Node, weights_in
 from flrsp.clients.reply import update_records
-from flrsp.config.plan import Plan
-from flrsp.defences.mask import share
+from flrsp.clients.simulated import simulated_node
+from flrsp.config.job import Job
 from flrsp.memory import drop_old_messages
 
 
-def _idle(content: RecordDict, plan: Plan, holdings: Holdings) -> RecordDict:
-    network = FlrspClient(plan, holdings).trainer.network
-    drop_old_messages()
-    network.load(handlers.weights_in(content))
-    vector = network.weights[: network.layout.shared_size]
-    return update_records(share(vector, plan.settings.mask_rate, np.random.default_rng(), 1))
+class IdleNode(Node):
+    def train(self, job: Job, content: RecordDict) -> RecordDict:
+        bench = self.role.workbench(job)
+        drop_old_messages()
+        bench.network.load(weights_in(content))
+        layout = bench.network.layout
+        vector = bench.network.weights[: layout.shared_size]
+        return update_records(
+            bench.defences.apply(vector, layout, 1, lambda purpose: np.random.default_rng())
+        )
 
 
-app = ClientApp()
-app.query()(handlers.answering(handlers.introduce))
-app.train()(handlers.answering(_idle))
+app = client_app(lambda context: IdleNode(simulated_node(context).role))

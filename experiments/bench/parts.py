@@ -11,23 +11,28 @@ import torch
 from flwr.app import Array
 
 from flrsp.clients.reply import update_records
-from flrsp.defences.mask import share
+from flrsp.config.defences import DefenceSettings
+from flrsp.defences.chain import Chain
 from flrsp.experiments.bench.comparison import Comparison, timed
-from flrsp.strategies.aggregate import masked_mean
+from flrsp.model.layout import Layout
 from flrsp.updates import wire
+from flrsp.updates.sum import Sum
 
 VALUES, CLIENTS, RATE = 21_000_000, 5, 0.5
 
 
 def codec(scratch: Path) -> Iterator[Comparison]:
-    vectors = torch.randn(CLIENTS, VALUES)
+    vectors, layout = torch.randn(CLIENTS, VALUES), Layout({"weight": (VALUES,)}, {}, {})
+    chain = Chain(DefenceSettings.parse({"mask-rate": RATE}))
 
     def ours() -> None:
-        replies = [update_records(share(v, RATE, np.random.default_rng(), 1)) for v in vectors]
-        updates = list(map(wire.decode_update, replies))
-        for update in updates:
+        total = Sum(VALUES)
+        for vector in vectors:
+            sent = chain.apply(vector, layout, 1, lambda purpose: np.random.default_rng())
+            update = wire.decode_update(update_records(sent))
             update.validate(VALUES)
-        masked_mean(updates)
+            total.add(update, 1)
+        total.mean()
 
     def obvious() -> None:
         total, count = torch.zeros(2, VALUES)

@@ -16,7 +16,7 @@ from flrsp.data.partition import partition
 from flrsp.errors import FlrspError
 from flrsp.experiments.bench import stock_app
 from flrsp.experiments.bench.comparison import timed
-from flrsp.experiments.run.launcher import OnRound, follow, simulating
+from flrsp.experiments.run.launcher import OnRound, launch, simulating
 from flrsp.experiments.run.preparation import start_run
 from flrsp.experiments.runtime.bundle import flower_table, stage_app
 from flrsp.experiments.runtime.resources import size_clients
@@ -25,6 +25,7 @@ from flrsp.storage.run_folder import Row, RunFolder
 from flrsp.tensors import pick_device
 
 BASE = {"augment": "none", "lr": 1e-4, "max-test": 16, "eval-every": 1_000_000}
+IDLE_COMPONENTS = {"clientapp": "flrsp.experiments.bench.idle_app:app"}
 STOCK_COMPONENTS = {
     "serverapp": "flrsp.experiments.bench.stock_app:server",
     "clientapp": "flrsp.experiments.bench.stock_app:client",
@@ -39,18 +40,15 @@ class Workload:
         self.run = RunFolder(self.folder / "run")
         self.prepared = start_run(Settings.parse(BASE | changes), self.run)
         assert self.prepared.dataset is not None
-        self.settings, self.dataset = self.prepared.plan.settings, self.prepared.dataset
+        self.settings, self.dataset = self.prepared.settings, self.prepared.dataset
         self.shares = partition(self.dataset, self.settings)
         self.steps = 0 if idle else self.settings.steps(len(self.shares[0]))
 
     def ours(self, on_round: OnRound = lambda row: None) -> list[Row]:
-        table = flower_table()
-        if self.idle:
-            table["components"]["clientapp"] = "flrsp.experiments.bench.idle_app:app"
-        with simulating(self.prepared) as (link, federation):
-            config = {"out": str(self.run.path), "resume": True}
-            run_id = link.submit(stage_app(link.home / "flrsp", table), config, federation)
-            follow(link, run_id, self.run, on_round)
+        components = IDLE_COMPONENTS if self.idle else {}
+        with simulating(self.prepared) as (link, resources):
+            config = {"cores": str(resources.cores)}
+            launch(link, self.run, on_round, config, resources.federation_config, components)
         return self.run.metrics()[0][1:]
 
     def stock(self) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from flrsp.errors import FlrspError
+from flrsp.errors import FlrspError, shell_command
 from flrsp.experiments.deployment.kit import Address
 from flrsp.experiments.deployment.proxy import proxy_command
 from flrsp.experiments.runtime.environment import private_home
@@ -47,7 +47,8 @@ def serve(folder: Path, on_ready: Callable[[str], None]) -> None:
 def require_running(folder: Path) -> Address:
     address = Address.read(folder, "server.key")
     if not is_listening(address.control_port):
-        raise FlrspError(f"No server runs on this host. Start it with: flrsp serve {folder}")
+        start = shell_command("flrsp", "serve", folder)
+        raise FlrspError(f"No server runs on this host. Start it with: {start}")
     return address
 
 

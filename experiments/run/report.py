@@ -1,6 +1,7 @@
 """The report of one run."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -8,26 +9,14 @@ from matplotlib.ticker import MaxNLocator
 from flrsp.experiments.pages.page import chart, write_page
 from flrsp.storage.run_folder import Row, RunFolder
 
-BODY = """
-<p class="lead">{{ settings.model }} {% if "accuracy" in last %}reached
-<b>{{ "%.1f"|format(100 * last.accuracy) }}% test accuracy</b>{% else %}was trained{% endif %}
-in {{ last.round }} {{ settings.algorithm }} round{{ "s" if last.round > 1 }} at mask rate
-{{ settings["mask-rate"] }}. Clients uploaded {{ sent|filesizeformat }},
-<b>{{ "%.0f"|format(100 * sent / (dense or 1)) }}%</b> of the {{ dense|filesizeformat }} that dense
-updates take.{% if "epsilon" in last %} Each client spent at most
-<b>epsilon {{ "%.2f"|format(last.epsilon) }}</b> at delta {{ settings["dp-delta"] }}.{% endif %}</p>
-{{ gallery(charts) }}
-{% if left_out %}<h2>Replies left out</h2>{{ facts(left_out) }}{% endif %}
-<h2>Data</h2>{{ facts(data) }}
-<h2>Settings</h2>{{ facts(settings) }}
-"""
+TEMPLATE = Path(__file__).with_suffix(".html")
 LOSSES = {"loss": "test", "train_loss": "training"}
 
 
 def write_run_report(run: RunFolder) -> None:
     rows, facts = run.metrics()[0], run.facts()
     sent = np.cumsum([row["upload_bytes"] for row in rows])
-    dense = np.cumsum([4 * facts["shared_values"] * row["clients"] for row in rows])
+    dense = np.cumsum([4 * facts.shared_values * row["clients"] for row in rows])
     charts: dict[str, str] = {}
     rounds = [row["round"] for row in rows]
     curves = {
@@ -45,9 +34,7 @@ def write_run_report(run: RunFolder) -> None:
             if len(lines) > 1:
                 axes.legend(frameon=False)
     causes = Counter(pair for row in rows for pair in row.get("left_out", {}).items())
-    held_out = (
-        " (a seeded held-out split: the data has no test set)" if facts.get("held_out") else ""
-    )
+    held_out = " (a seeded held-out split: the data has no test set)" if facts.held_out else ""
     values = {
         "settings": run.settings().values(),
         "last": rows[-1],
@@ -56,12 +43,12 @@ def write_run_report(run: RunFolder) -> None:
         "charts": charts,
         "left_out": {f"Client {c}: {why}": f"{n} round(s)" for (c, why), n in causes.items()},
         "data": {
-            "Classes": facts["classes"],
-            "Images at each client": facts.get("client_images", "kept at the sites"),
-            "Test images": f"{facts.get('test_images', 'kept at the sites')}{held_out}",
+            "Classes": facts.classes,
+            "Images at each client": facts.client_images or "kept at the sites",
+            "Test images": f"{facts.test_images or 'kept at the sites'}{held_out}",
         },
     }
-    write_page(run.report, f"FLRSP run: {run.path.name}", BODY, values)
+    write_page(run.report, f"FLRSP run: {run.path.name}", TEMPLATE, values)
 
 
 def series(rows: list[Row], key: str) -> tuple[list[int], np.ndarray]:

@@ -8,6 +8,7 @@ from flrsp.config.files import anchored
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
 from flrsp.experiments.run.preparation import Prepared, reopen_run, start_run
+from flrsp.experiments.runtime.bundle import LAUNCH_KEYS
 from flrsp.storage.run_folder import RunFolder
 
 
@@ -15,14 +16,14 @@ def open_run(
     config: Mapping[str, Any], run_id: int, nodes: Callable[[], int]
 ) -> tuple[RunFolder, Prepared]:
     """Start the run, or reopen it if `resume` is set. `nodes` counts simulated nodes."""
-    values = {key: value for key, value in config.items() if value != ""}
-    out = str(values.pop("out", f"~/flrsp-runs/{run_id}"))
-    resume = values.pop("resume", False)
-    run = RunFolder(Path(out).expanduser())
+    run, resume = RunFolder.of_flower_run(config, run_id), config.get("resume")
+    values = {key: value for key, value in config.items() if value != "" and key not in LAUNCH_KEYS}
     # A SuperLink keeps the directory it was started in, so a relative path could be anywhere.
     here, there = anchored(values, Path.cwd()), anchored(values, Path("/"))
     relative = [key for key in values if here[key] != there[key]]
-    if relative := relative + ["out"] * (not run.path.is_absolute()):
+    if not run.path.is_absolute():
+        relative.append("out")
+    if relative:
         raise BadInputError(f"{relative[0]} must be an absolute path under `flwr run`.")
     if resume and values:
         raise BadInputError(f"A resumed run keeps its settings. Leave out {', '.join(values)}.")

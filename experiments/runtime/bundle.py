@@ -14,6 +14,8 @@ import tomli_w
 from flrsp.config.settings import Settings
 
 PACKAGE = "flrsp_app"
+LAUNCH_KEYS = ("out", "resume", "cores")
+"""The keys of a run config that are not settings."""
 
 
 def flower_table() -> dict[str, Any]:
@@ -22,7 +24,7 @@ def flower_table() -> dict[str, Any]:
         "publisher": "flrsp",
         "fab-include": [f"{PACKAGE}/**/*.py"],
         "components": {"serverapp": "flrsp_app.server:app", "clientapp": "flrsp_app.client:app"},
-        "config": dict.fromkeys(["out", "resume", *Settings.keys()], ""),
+        "config": dict.fromkeys([*LAUNCH_KEYS, *Settings.all_keys()], ""),
     }
 
 

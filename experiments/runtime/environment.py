@@ -17,13 +17,23 @@ NO_OUTSIDE_CONTACT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback interface
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+LONGEST_TEMP = 20
+"""A socket's path may have 107 bytes. Ray's own part takes up to 70 of them, and ours 15."""
+
+
+def short_temp() -> str:
+    """The user's temporary folder, unless sockets would not fit below it."""
+    usual = tempfile.gettempdir()
+    return usual if len(os.fsencode(usual)) <= LONGEST_TEMP else "/tmp"
 
 
 @contextmanager
 def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
     """An empty folder for Flower's and Ray's state, and an environment that points them at it,
     switches their outside contacts off and keeps the user's caches."""
-    with tempfile.TemporaryDirectory(prefix="flrsp-", ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(
+        prefix="flrsp-", dir=short_temp(), ignore_cleanup_errors=True
+    ) as name:
         yield Path(name), _environment(Path(name))
 
 

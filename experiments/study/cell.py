@@ -1,21 +1,24 @@
 """Running one cell, and reading back what it found."""
 
-import json
 import shutil
 import traceback
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from flrsp.errors import FlrspError
+from flrsp.errors import BadInputError, FlrspError
+from flrsp.experiments.audit import result_file
 from flrsp.experiments.audit.check import check_update
+from flrsp.experiments.audit.result_file import AuditFile, PictureResult
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.run.launcher import simulate
 from flrsp.experiments.run.preparation import reopen_run, start_run
 from flrsp.experiments.study.grid import Cell
 from flrsp.memory import reuse_memory
+from flrsp.plugins import is_plugin
+from flrsp.storage.documents import read_document
 from flrsp.storage.files import write_text
 from flrsp.storage.run_folder import Row, RunFolder
 
@@ -43,24 +46,30 @@ class CellFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.audit / "audit.json" if self.cell.audit else self.run.report).exists()
+        return (self.audit / result_file.FILE if self.cell.audit else self.run.report).exists()
 
     def metrics(self) -> list[Row]:
         return self.run.metrics()[0] if self.run.report.exists() else []
 
-    def findings(self) -> dict[str, Any]:
-        audited = self.cell.audit and self.finished
-        return json.loads((self.audit / "audit.json").read_bytes()) if audited else {}
+    def findings(self) -> AuditFile | None:
+        if not (self.cell.audit and self.finished):
+            return None
+        try:
+            return read_document(self.audit / result_file.FILE, AuditFile)
+        except BadInputError as error:
+            raise BadInputError(f"{error} Delete it, and the cell is audited again.") from error
 
-    def best_results(self, mask_aware: bool | None = None) -> list[dict[str, Any]]:
+    def best_results(self, mask_aware: bool | None = None) -> list[PictureResult]:
         """For each update, the best result of any attack, or of the mask-blind or -aware ones."""
-        results = self.findings().get("results", [])
-        scored = [row for row in results if row["ssim"] and mask_aware in (None, row["mask_aware"])]
-        scored.sort(key=lambda row: max(row["ssim"]))
-        return list({(row["round"], row["client"]): row for row in scored}.values())
+        findings = self.findings()
+        by_update = defaultdict(list)
+        for row in findings.results if findings else []:
+            if row.ssim and mask_aware in (None, row.mask_aware):
+                by_update[row.round, row.client].append(row)
+        return [max(rows, key=lambda row: max(row.ssim)) for rows in by_update.values()]
 
     def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
-        return [max(row["ssim"]) for row in self.best_results(mask_aware)]
+        return [max(row.ssim) for row in self.best_results(mask_aware)]
 
     def execute(self, threads: int) -> None:
         """Runs in a process of its own, and takes up where an earlier try stopped."""
@@ -72,7 +81,9 @@ class CellFolder:
                 return
             self._train()
             if self.cell.audit:
-                audit_run(self.run, self.audit, self.cell.audit)
+                model = self.cell.settings.model
+                typed = {"model": model} if is_plugin(model) else {}
+                audit_run(self.run, self.audit, self.cell.audit, typed=typed)
         except FlrspError as error:
             write_text(self.error, str(error))
         except Exception:

@@ -1,10 +1,9 @@
 """Reading a study file, and expanding it into cells."""
 
-import hashlib
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,11 +15,14 @@ from flrsp.config.key_values import Items, KeyValues, Whole
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError, nearest
 from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.study.identity import cell_id
 from flrsp.model.names import require_known_model
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_CELLS = 10_000
 Table = dict[str, Any]
+Point = tuple[str, Table]
+SEEDS = "the list of seeds"
 
 
 class Part(KeyValues):
@@ -47,11 +49,9 @@ class Cell:
     audit: AuditOptions | None
     check: bool
 
-    @property
+    @cached_property
     def id(self) -> str:
-        """Follows from what the cell does, so an edited study reuses exactly what is unchanged."""
-        what = [self.settings.values(), self.audit and self.audit.values(), self.check]
-        return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:12]
+        return cell_id(self.settings, self.audit, self.check)
 
     @property
     def label(self) -> str:
@@ -89,33 +89,49 @@ def read_study(name: str, overrides: Table, only: Sequence[str] = ()) -> list[Ce
 
 
 def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterator[Cell]:
-    audit = (
-        AuditOptions.parse({"example": False} | (part.audit or {}))
-        if part.audit is not None or part.check
-        else None
-    )
-    axes = [[_point(axis, value) for value in values] for axis, values in part.grid.items()]
-    seeds: Sequence[int | None] = part.seeds or [None]
-    for points, seed in product(product(*axes), seeds):
+    audit = None
+    if part.audit is not None or part.check:
+        audit = AuditOptions.parse(anchored({"example": False} | (part.audit or {}), folder))
+    axes = {axis: [_point(axis, value) for value in values] for axis, values in part.grid.items()}
+    if part.seeds:
+        axes[SEEDS] = [("", {"seed": seed}) for seed in part.seeds]
+    _require_true_labels(part, axes, overrides)
+    for points in product(*axes.values()):
         values = common | part.settings
-        labels = {}
-        for axis, (label, changes) in zip(part.grid, points, strict=True):
+        for _, changes in points:
             values |= changes
-            labels[axis] = label
-        if clash := [key for key in overrides if key in part.grid]:
-            raise BadInputError(f"{clash[0]} is an axis of '{part.name}' and cannot be overridden.")
-        values |= {} if seed is None else {"seed": seed}
         try:
             settings = Settings.parse(anchored(values, folder) | overrides)
         except BadInputError as error:
             raise BadInputError(f"In '{part.name}': {error}") from None
         if audit and not part.check and not settings.capture_rounds:
             settings = settings.but({"capture-rounds": settings.rounds})
-        labels.pop("seed", None)
+        labels = {axis: label for axis, (label, _) in zip(axes, points, strict=True)}
+        labels = {axis: label for axis, label in labels.items() if axis not in ("seed", SEEDS)}
         yield Cell(part.name, labels, settings, audit, part.check)
 
 
-def _point(axis: str, value: Any) -> tuple[str, Table]:
+def _require_true_labels(part: Part, axes: dict[str, list[Point]], overrides: Table) -> None:
+    """Refuse whatever would give a cell other settings than its label says, or count it twice."""
+    set_by: dict[str, str] = {}
+    for axis, points in axes.items():
+        for position, (label, changes) in enumerate(points):
+            if (label, changes) in points[:position]:
+                raise BadInputError(f"In '{part.name}', {axis} has {label or changes} twice.")
+            if label and label in [earlier for earlier, _ in points[:position]]:
+                raise BadInputError(f"In '{part.name}', {axis} has two points called {label}.")
+        for key in sorted({key for _, changes in points for key in changes}):
+            if key in overrides:
+                raise BadInputError(
+                    f"{key} cannot be overridden: in '{part.name}' it varies along {axis}. "
+                    "Copy the study's file and change it there."
+                )
+            if key in set_by:
+                raise BadInputError(f"In '{part.name}', both {set_by[key]} and {axis} set {key}.")
+            set_by[key] = axis
+
+
+def _point(axis: str, value: Any) -> Point:
     """The label and the settings of one value on an axis."""
     if not isinstance(value, dict):
         return str(value) or "unset", {axis: value}

@@ -13,23 +13,7 @@ from flrsp.experiments.run.report import series
 from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.results import summary
 
-BODY = """
-<p class="lead">{{ done }} of {{ total }} cells have finished.</p>
-<p class="note">Accuracy is the mean and standard deviation over seeds. An SSIM is the median over
-updates of the best image that an attack rebuilt; "stranger" is the same for images that were not in
-the update.</p>
-{% for part in parts %}<h2>{{ part.name }}</h2>
-<div class="scroll"><table><tr><th>#</th>{% for head in part.heads %}<th>{{ head }}</th>{% endfor %}
-</tr>{% for row in part.rows %}<tr><td>{{ loop.index }}</td>
-{% for head in part.heads %}<td>{{ row[head] }}</td>{% endfor %}</tr>{% endfor %}</table></div>
-{{ gallery(part.charts) }}
-{% if part.strips %}<p class="note">The original, then the best mask-blind and mask-aware
-reconstructions.</p>{% endif %}
-<div class="pictures">{% for label, source in part.strips.items() %}<figure style="width: 18rem">
-<img alt="{{ label }}" src="{{ source }}"><figcaption>{{ label }}</figcaption></figure>{% endfor %}
-</div>{% endfor %}
-{% if errors %}<h2>Failed cells</h2>{{ facts(errors) }}{% endif %}
-"""
+TEMPLATE = Path(__file__).with_suffix(".html")
 SSIMS = {
     "SSIM, mask-blind": "ssim_mask_blind",
     "SSIM, strongest": "ssim",
@@ -48,7 +32,7 @@ def write_study_report(folders: list[CellFolder], path: Path) -> None:
         "parts": [_part(name, groups) for name, groups in parts.items()],
         "errors": {str(f.cell): f.error.read_text("utf-8") for f in folders if f.error.exists()},
     }
-    write_page(path, f"FLRSP study: {path.parent.name}", BODY, values)
+    write_page(path, f"FLRSP study: {path.parent.name}", TEMPLATE, values)
 
 
 def _part(name: str, groups: Groups) -> dict[str, Any]:

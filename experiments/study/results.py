@@ -20,16 +20,22 @@ def summary(folder: CellFolder) -> dict[str, Any]:
         return median(values) if values else None
 
     return {
-        "status": "done" if folder.finished else "failed" if folder.error.exists() else "not run",
+        "status": _status(folder),
         **{key: last.get(key) for key in ("accuracy", "loss", "epsilon")},
         **{key: sum(row[key] for row in rows) or None for key in ("seconds", "upload_bytes")},
-        "verdict": audit.get("verdict"),
+        "verdict": audit.verdict if audit else None,
         "ssim": middle(folder.best_ssims()),
         "ssim_mask_blind": middle(folder.best_ssims(mask_aware=False)),
         "ssim_mask_aware": middle(folder.best_ssims(mask_aware=True)),
-        "best_stranger_ssim": middle([max(r["best_stranger_ssim"]) for r in best]),
-        "chance_ssim": middle([row["chance_ssim"] for row in best]),
+        "best_stranger_ssim": middle([max(row.best_stranger_ssim) for row in best]),
+        "chance_ssim": middle([row.chance_ssim or 0.0 for row in best]),
     }
+
+
+def _status(folder: CellFolder) -> str:
+    if folder.finished:
+        return "done"
+    return "failed" if folder.error.exists() else "not run"
 
 
 def write_csv(folders: list[CellFolder], path: Path) -> None:

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
-from flrsp.captures.capture import Capture, digest, make_private, round_folder
+from flrsp.captures.capture import Capture
+from flrsp.captures.files import make_private, round_folder
+from flrsp.config.document import Document
 from flrsp.errors import BadInputError
-from flrsp.storage.tensor_files import read_tensors, write_tensors
+from flrsp.storage.tensor_files import digest, read_tensors, write_tensors
 from flrsp.updates.update import Update
-
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,15 @@ class Truth:
     """As the model saw them, after augmentation."""
     strangers: np.ndarray
     """Images like them that were not in the update, in random order."""
+    labels: np.ndarray | None = None
+    """Of the originals and then the strangers, where they are known."""
+
+
+class _About(Document):
+    VERSION: ClassVar[int] = 2
+
+    update: str
+    """The digest of the update that these images made."""
 
 
 def _file(root: Path, server_round: int, client: str) -> Path:
@@ -30,14 +40,15 @@ def _file(root: Path, server_round: int, client: str) -> Path:
 def write_truth(root: Path, server_round: int, client: str, update: Update, truth: Truth) -> None:
     file = _file(root, server_round, client)
     make_private(file.parent)
-    write_tensors(file, VERSION, vars(truth), {"update": digest(update.values, update.bitmap)})
+    tensors = {name: tensor for name, tensor in vars(truth).items() if tensor is not None}
+    write_tensors(file, tensors, _About(update=digest(update.values, update.bitmap)))
 
 
 def read_truth(root: Path, capture: Capture) -> Truth | None:
     file = _file(root, capture.sent.round, capture.client)
     if not file.exists():
         return None
-    tensors, about = read_tensors(file, VERSION)
-    if about["update"] != digest(capture.update.values, capture.update.bitmap):
+    tensors, about = read_tensors(file, _About, "originals", "strangers")
+    if about.update != digest(capture.update.values, capture.update.bitmap):
         raise BadInputError(f"{file} holds the images of another update than the captured one.")
-    return Truth(**tensors)
+    return Truth(tensors["originals"], tensors["strangers"], tensors.get("labels"))

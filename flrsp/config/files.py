@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from flrsp.config.datasets import BUILT_IN, HUB_ALIASES
+from flrsp.config.key_values import split_items
 from flrsp.errors import BadInputError
+from flrsp.plugins import anchor_plugin, is_plugin
 
 PATH_KEYS = ("dataset", "test-data", "initial-weights", "originals", "strangers")
+PLUGIN_LIST_KEYS = ("defence", "attacks")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -37,6 +40,12 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         value = values.get(key)
         if isinstance(value, str) and value and (key != "dataset" or _is_path(value, folder)):
             result[key] = str((folder / Path(value).expanduser()).resolve())
+    if is_plugin(model := str(values.get("model"))):
+        result["model"] = anchor_plugin(model, folder)
+    for key in PLUGIN_LIST_KEYS:
+        if values.get(key):
+            references = split_items(values[key])
+            result[key] = [anchor_plugin(str(reference), folder) for reference in references]
     return result
 
 

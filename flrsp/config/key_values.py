@@ -14,7 +14,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _items(value: Any) -> Any:
+def split_items(value: Any) -> Any:
     """Lists are typed as `a,b`, since Flower's run config takes only scalars."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
@@ -26,7 +26,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Real = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, lt=1)]
-Items = BeforeValidator(_items)
+Items = BeforeValidator(split_items)
 Names = Annotated[tuple[str, ...], Items]
 
 
@@ -38,10 +38,11 @@ class KeyValues(BaseModel):
         extra="forbid",
         alias_generator=lambda name: name.replace("_", "-"),
         use_attribute_docstrings=True,
+        protected_namespaces=(),  # pydantic would reserve `model_args`
     )
 
     @classmethod
-    def keys(cls) -> list[str]:
+    def all_keys(cls) -> list[str]:
         return [str(field.alias) for field in cls.model_fields.values()]
 
     @classmethod
@@ -60,7 +61,7 @@ class KeyValues(BaseModel):
             return str(cause)
         key = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            return f"Unknown key '{key}'. {nearest(key, cls.keys())}"
+            return f"Unknown key '{key}'. {nearest(key, cls.all_keys())}"
         field = cls.model_fields[key.replace("-", "_")]
         hint = " ".join((field.description or "").split())
         if problem["type"] == "missing":
@@ -76,7 +77,7 @@ class KeyValues(BaseModel):
         """The keys, defaults and meanings in Markdown."""
         lines = ["| Key | Default | Meaning |", "|---|---|---|"]
         for field in cls.model_fields.values():
-            unset = field.is_required() or field.default in (None, ())
+            unset = field.is_required() or field.default in (None, (), "")
             default = "" if unset else f"`{str(field.default).lower()}`"
             meaning = " ".join((field.description or "").split())
             lines.append(f"| `{field.alias}` | {default} | {meaning} |")

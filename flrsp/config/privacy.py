@@ -8,10 +8,13 @@ import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
-from flrsp.config.settings import Settings
+from flrsp.config.training import Training
 from flrsp.errors import BadInputError
 
 ORDERS = [1 + tenth / 10 for tenth in range(1, 100)] + [*range(12, 64), 96, 128, 256, 512]
+"""Opacus's Rényi orders, and four higher ones that an epsilon well below 1 needs."""
+TOLERANCE = 0.005
+"""The share of the budget that the search for the noise may leave unspent."""
 Spending = tuple[float, float, int]
 """A noise multiplier, a sample rate and a number of steps."""
 
@@ -30,7 +33,7 @@ class Mechanism:
 
 
 @lru_cache(maxsize=1024)
-def mechanism(settings: Settings, images: int) -> Mechanism:
+def mechanism(settings: Training, images: int) -> Mechanism:
     from opacus.accountants.utils import get_noise_multiplier
 
     assert settings.dp_epsilon is not None
@@ -42,7 +45,7 @@ def mechanism(settings: Settings, images: int) -> Mechanism:
                 target_delta=settings.dp_delta,
                 sample_rate=rate,
                 steps=steps * settings.rounds,
-                epsilon_tolerance=settings.dp_epsilon / 200,
+                epsilon_tolerance=settings.dp_epsilon * TOLERANCE,
                 alphas=ORDERS,
             )
     except ValueError as error:

@@ -3,6 +3,7 @@
 import math
 
 from flrsp.config.settings import Settings
+from flrsp.config.training import Training
 
 
 def default_lr(settings: Settings, has_batchnorm: bool) -> float:
@@ -17,9 +18,9 @@ def default_lr(settings: Settings, has_batchnorm: bool) -> float:
     return 3e-4 if adaptive else 0.01
 
 
-def learning_rate(settings: Settings, server_round: int, step: int = 0, steps: int = 1) -> float:
+def learning_rate(settings: Training, server_round: int, step: int = 0, steps: int = 1) -> float:
     """The rate at `step` of the `steps` in a round. Without warm-up the run starts at `lr`."""
-    assert settings.lr is not None, "a plan resolves the learning rate"
+    assert settings.lr is not None, "preparing a run sets the learning rate"
     done, total = (server_round - 1) * steps + step, settings.rounds * steps
     rise = min(1.0, (done + 1) / (settings.warmup * total)) if settings.warmup else 1.0
     fall = (1 + math.cos(math.pi * done / total)) / 2 if settings.schedule == "cosine" else 1.0

@@ -7,6 +7,8 @@ from pydantic import Field
 from flrsp.config.key_values import Count, KeyValues, Positive, Share
 
 SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+MIN_IMAGES = 2048
+"""Four times the largest update that has given a picture away; see docs/audits.md."""
 
 
 class Site(KeyValues):
@@ -16,7 +18,7 @@ class Site(KeyValues):
     """The folder of the site's images."""
     min_mask_rate: Share = 0.2
     """Refuse a run with a lower mask rate."""
-    min_images: Count = 2048
+    min_images: Count = MIN_IMAGES
     """Refuse to send an update made from fewer distinct images, unless it has DP."""
     max_dp_epsilon: Positive = 8.0
     """A run whose epsilon is above this counts as having no DP."""

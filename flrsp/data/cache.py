@@ -1,26 +1,24 @@
-"""Decoding a source once, into a file that every process maps into memory."""
+"""Decoded images, kept in a file that every process maps into memory.
+
+A dataset has one entry for each size at which it is used. An entry that is out of date or damaged
+is deleted and made again.
+"""
 
 import hashlib
-import json
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from flrsp.data.images import decode, short_side
-from flrsp.data.source import Example, Source
-from flrsp.errors import BadInputError
-from flrsp.storage.files import cache_folder, replacing, write_text
-
-VERSION = 2
-MAX_IMAGES = 5_000_000
+from flrsp.data.decoding import Index, decode_all, digest_of
+from flrsp.data.source import Source
+from flrsp.errors import BadInputError, FlrspError
+from flrsp.storage.documents import read_document, write_document
+from flrsp.storage.files import cache_folder
 
 
 @dataclass(frozen=True)
@@ -36,81 +34,75 @@ class Decoded:
     """Of the pixels, labels and splits."""
 
 
-def decoded(key: str, source: Callable[[], Source], largest_side: int) -> Decoded:
-    """The images at their own size, or at `largest_side` if they are larger."""
-    pixels, index = _files(key, largest_side)
-    with FileLock(pixels.with_suffix(".lock")):
-        if not (index.exists() and pixels.exists()):
-            side = _decode_all(source(), largest_side, pixels, index)
-            # A run settles on the images' own size and then asks for that: the same pixels.
-            for file, alias in zip((pixels, index), _files(key, side), strict=True):
-                with suppress(FileExistsError):
-                    alias.symlink_to(file.name)
-    about = json.loads(index.read_bytes())
-    shape = (len(about["labels"]), 3, about["side"], about["side"])
+def decoded(
+    name: str, fingerprint: str, source: Callable[[], Source], largest_side: int
+) -> Decoded:
+    """The images at their own size, or at `largest_side` if they are larger.
+
+    `name` says which dataset this is, and `fingerprint` changes whenever its images do.
+    """
+    stem, state = cache_folder() / _hashed(name), _hashed(fingerprint)
+    if found := _find(stem, state, largest_side):
+        return found
+    try:
+        lock = FileLock(f"{stem}.lock").acquire()
+    except OSError as error:
+        raise FlrspError(
+            f"Could not write to the cache {stem.parent}: {error.strerror}. Point FLRSP_CACHE at "
+            "a folder that you can write to."
+        ) from error
+    with lock:
+        if found := _find(stem, state, largest_side):  # another process has made it meanwhile
+            return found
+        _remove_useless(stem, state, largest_side)
+        pixels = Path(f"{stem}-{largest_side}.rgb")
+        index = decode_all(source(), largest_side, state, pixels)
+        write_document(pixels.with_suffix(".json"), index, indent=None)
+        return _mapped(pixels, index)
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+def _current(pixels: Path, state: str) -> Index | None:
+    with suppress(BadInputError):
+        index = read_document(pixels.with_suffix(".json"), Index)
+        if index.state == state:
+            return index
+    return None
+
+
+def _find(stem: Path, state: str, largest_side: int) -> Decoded | None:
+    for pixels in stem.parent.glob(f"{stem.name}-*.rgb"):
+        index = _current(pixels, state)
+        if index and index.serves(largest_side):
+            with suppress(OSError, ValueError, IndexError):  # the file is shorter than its index
+                data = _mapped(pixels, index)
+                if digest_of(index.examples(), [data.images.data]) == index.digest:
+                    return data
+    return None
+
+
+def _remove_useless(stem: Path, state: str, largest_side: int) -> None:
+    """Keep only the entries that hold today's images at another size."""
+    useful = {stem.name}
+    for pixels in stem.parent.glob(f"{stem.name}-*.rgb"):
+        index = _current(pixels, state)
+        if index and not index.serves(largest_side):
+            useful.add(pixels.stem)
+    for file in stem.parent.glob(f"*{stem.name}*"):
+        if file.stem not in useful:
+            file.unlink()
+
+
+def _mapped(pixels: Path, index: Index) -> Decoded:
+    shape = (len(index.labels), 3, index.side, index.side)
     return Decoded(
         np.asarray(np.memmap(pixels, np.uint8, "r", shape=shape)),
-        np.array(about["labels"], np.int64),
-        np.array(about["is_test"], bool),
-        np.array(about["identities"], np.int64),
-        tuple(about["classes"]),
-        about["digest"],
+        np.array(index.labels, np.int64),
+        np.array(index.is_test, bool),
+        np.array(index.identities, np.int64),
+        index.classes,
+        index.digest,
     )
-
-
-def _files(key: str, largest_side: int) -> tuple[Path, Path]:
-    name = hashlib.sha256(os.fsencode(f"{VERSION} {largest_side} {key}")).hexdigest()[:32]
-    return cache_folder() / f"{name}.rgb", cache_folder() / f"{name}.json"
-
-
-def _decode_all(source: Source, largest_side: int, pixels: Path, index: Path) -> int:
-    """Write both files, and return the side of the images."""
-    found = [(e.label, e.test) for e in islice(source.examples(), MAX_IMAGES + 1)]
-    if not 0 < len(found) <= MAX_IMAGES:
-        raise BadInputError(f"A dataset must hold between 1 and {MAX_IMAGES:,} images.")
-    side = 1
-    for example in source.examples():
-        side = min(max(side, short_side(example)), largest_side)
-        if side == largest_side:
-            break
-    needed = len(found) * 3 * side * side
-    if needed > shutil.disk_usage(pixels.parent).free:
-        raise BadInputError(
-            f"Decoding {len(found):,} images at {side} px takes {needed / 1e9:.1f} GB, more than "
-            f"is free in {pixels.parent}. Lower image-size, or point FLRSP_CACHE elsewhere."
-        )
-    names = {label for label, _ in found}
-    numeric = all(name.isdecimal() for name in names)
-    classes = source.classes() or sorted(names, key=lambda n: (int(n) if numeric else 0, n))
-    numbers = {name: number for number, name in enumerate(classes)}
-    digest = hashlib.sha256(repr(found).encode())
-    identities, size = [], 3 * side * side
-    with replacing(pixels) as scratch, scratch.open("wb") as file:
-        for block in _blocks(source.examples(), side):
-            digest.update(block)
-            for start in range(0, len(block), size):
-                pixels_hash = hashlib.sha256(block[start : start + size]).digest()
-                identities.append(int.from_bytes(pixels_hash[:7]))
-            file.write(block)
-    about = {
-        "side": side,
-        "classes": classes,
-        "labels": [numbers[label] for label, _ in found],
-        "is_test": [test for _, test in found],
-        "identities": identities,
-        "digest": digest.hexdigest(),
-    }
-    write_text(index, json.dumps(about))
-    return side
-
-
-def _blocks(examples: Iterator[Example], side: int) -> Iterator[bytes]:
-    """Decoded images in order, with a bounded number in memory at a time."""
-
-    def decode_block(block: list[Example]) -> bytes:
-        return b"".join(decode(example, side).tobytes() for example in block)
-
-    threads = min(os.cpu_count() or 1, 16)
-    with ThreadPoolExecutor(threads) as pool:
-        while batch := list(islice(examples, 128 * threads)):
-            yield from pool.map(decode_block, [batch[i : i + 32] for i in range(0, len(batch), 32)])

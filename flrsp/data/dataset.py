@@ -76,7 +76,7 @@ def _decoded(name: str, largest_side: int) -> Decoded:
         from flrsp.data.tables import hub_dataset  # pyarrow is slow to import
 
         hub_id = HUB_ALIASES.get(name, name)
-        return decoded(hub_id, lambda: hub_dataset(hub_id), largest_side)
+        return decoded(hub_id, "", lambda: hub_dataset(hub_id), largest_side)
     elif not Path(name).is_dir():
         raise BadInputError(
             f"dataset: there is no folder {name}. Give photos, cifar10, a hub id such as "
@@ -90,7 +90,7 @@ def _decoded(name: str, largest_side: int) -> Decoded:
             source = parquet_folder(Path(name), tables)
         else:
             source = image_folder(Path(name), files)
-    return decoded(source.fingerprint, lambda: source, largest_side)
+    return decoded(name, source.fingerprint, lambda: source, largest_side)
 
 
 def _hold_out(labels: np.ndarray, seed: int) -> np.ndarray:

@@ -11,6 +11,9 @@ from flrsp.tensors import as_tensor
 
 GPU_BYTES = 1 << 30
 """A larger dataset stays mapped from disk and goes to the GPU batch by batch."""
+TEST_PIXELS = {"cpu": 256 * 32**2, "cuda": 8192 * 32**2}
+"""In one batch of an evaluation: small enough for a CPU's cache, and enough to fill a GPU."""
+SMALLEST_TEST_BATCH = 8
 
 
 class ImageStore:
@@ -26,6 +29,6 @@ class ImageStore:
         return self._images[rows].to(self.device), self._labels[rows].to(self.device)
 
     def test_batches(self, image_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        size = max(8, (1 << (23 if self.device.type == "cuda" else 18)) // image_size**2)
+        size = max(SMALLEST_TEST_BATCH, TEST_PIXELS[self.device.type] // image_size**2)
         for start in range(0, len(self.dataset.test), size):
             yield self.take(self.dataset.test[start : start + size])

@@ -1,61 +1,51 @@
-"""Drawing a Bernoulli mask, and keeping only the values it shares.
+"""FLRSP's mask: each coordinate is withheld with probability R.
 
 Each coordinate gets 16 random bits and is withheld if they fall below a threshold. That rounds
 the mask rate up to the next multiple of 1/65536, and is many times faster than drawing floats.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flrsp.defences.draft import Draft
+from flrsp.rounding import ceil_div
 from flrsp.seeds import torch_seed
-from flrsp.updates.update import CHUNK, Update
+from flrsp.updates.update import CHUNK
 
 LEVELS = 1 << 16
+DRAWS_IN_A_WORD = 4
 
 
-def share(vector: Tensor, rate: float, generator: np.random.Generator, examples: int) -> Update:
-    """Withhold each coordinate of a flat float32 vector with probability `rate`.
+@dataclass(frozen=True)
+class Mask:
+    rate: float
 
-    The mask is drawn on the vector's device, and only the shared values are copied out.
-    """
-    threshold = min(math.ceil(rate * LEVELS), LEVELS - 1)
-    select = _select_on_gpu if vector.is_cuda else _select_on_cpu
-    values, bitmap = select(vector.detach(), threshold, generator)
-    return Update(values, bitmap, len(vector), examples)
+    def __call__(self, draft: Draft, generator: np.random.Generator) -> Draft:
+        size, device = len(draft.values), draft.values.device
+        if device.type == "cuda":
+            return draft.keeping(self._draw_on_gpu(size, generator, device))
+        return draft.keeping(torch.from_numpy(self.draw(size, generator)))
 
+    @property
+    def _threshold(self) -> int:
+        return min(math.ceil(self.rate * LEVELS), LEVELS - 1)
 
-def _select_on_cpu(
-    vector: Tensor, threshold: int, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    source = vector.numpy()
-    values, bitmap = np.empty_like(source), np.empty(-(-len(source) // 8), np.uint8)
-    filled = 0
-    for start in range(0, len(source), CHUNK):
-        chunk = source[start : start + CHUNK]
-        draws = generator.bit_generator.random_raw(-(-len(chunk) // 4)).view(np.uint16)
-        mask = draws[: len(chunk)] >= threshold
-        bitmap[start // 8 : (start + CHUNK) // 8] = np.packbits(mask)
-        kept = np.flatnonzero(mask)
-        chunk.take(kept, out=values[filled : filled + len(kept)], mode="wrap")
-        filled += len(kept)
-    return values[:filled], bitmap
+    def draw(self, size: int, generator: np.random.Generator) -> np.ndarray:
+        """True where shared."""
+        mask = np.empty(size, bool)
+        for start in range(0, size, CHUNK):
+            chunk = mask[start : start + CHUNK]
+            words = generator.bit_generator.random_raw(ceil_div(len(chunk), DRAWS_IN_A_WORD))
+            np.greater_equal(words.view(np.uint16)[: len(chunk)], self._threshold, out=chunk)
+        return mask
 
-
-def _select_on_gpu(
-    vector: Tensor, threshold: int, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    size, device = len(vector), vector.device
-    source = torch.Generator(device).manual_seed(torch_seed(generator))
-    draws = torch.randint(
-        LEVELS, (-(-size // 8) * 8,), generator=source, device=device, dtype=torch.int32
-    )
-    mask = draws >= threshold
-    mask[size:] = False
-    bits = torch.tensor([128, 64, 32, 16, 8, 4, 2, 1], dtype=torch.uint8, device=device)
-    bitmap = (mask.view(-1, 8) * bits).sum(1, dtype=torch.uint8)
-    packed = torch.cat([vector[mask[:size]].view(torch.uint8), bitmap])
-    host = torch.empty(len(packed), dtype=torch.uint8, pin_memory=True).copy_(packed).numpy()
-    return host[: -len(bitmap)].view(np.float32), host[-len(bitmap) :]
+    def _draw_on_gpu(
+        self, size: int, generator: np.random.Generator, device: torch.device
+    ) -> Tensor:
+        source = torch.Generator(device).manual_seed(torch_seed(generator))
+        draws = torch.randint(LEVELS, (size,), generator=source, device=device, dtype=torch.int32)
+        return draws >= self._threshold

@@ -8,14 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from flrsp.config.job import Job
 from flrsp.config.model_spec import ModelSpec
-from flrsp.config.plan import Plan
 from flrsp.errors import BadInputError
 from flrsp.model.batchnorm import batchnorms, uses_batch_statistics
-from flrsp.model.build import build
 from flrsp.model.layout import Layout
 from flrsp.model.pixels import preprocess
-from flrsp.tensors import as_tensor, pick_device
+from flrsp.tensors import as_tensor
 
 
 class Network:
@@ -27,10 +26,9 @@ class Network:
         self.trained = [tensors[name] for name in layout.trained]
 
     @classmethod
-    def planned(cls, plan: Plan, model: nn.Module | None = None) -> Self:
-        model, settings = model or build(plan.model), plan.settings
-        layout = Layout.of(model, settings.frozen, settings.batchnorm)
-        return cls(model, plan.model, layout, pick_device(settings.device))
+    def for_job(cls, job: Job, model: nn.Module, device: torch.device) -> Self:
+        layout = Layout.of(model, job.training.frozen, job.training.batchnorm)
+        return cls(model, job.model, layout, device)
 
     def load(self, weights: np.ndarray) -> None:
         if weights.shape != (self.layout.size,):
@@ -39,6 +37,10 @@ class Network:
                 "here. Are both sides on the same version of timm?"
             )
         self.weights.copy_(as_tensor(weights))
+        # In evaluation mode some models, such as LeViT, keep values that they derive from their
+        # weights. Entering training mode drops those in every version of timm.
+        was_training = self.model.training
+        self.model.train().train(was_training)
 
     def train(self, batch_size: int) -> None:
         """Enter training mode. A BatchNorm whose statistics are not shared keeps its own."""
@@ -50,6 +52,13 @@ class Network:
     def logits(self, images: Tensor) -> Tensor:
         logits: Tensor = self.model(preprocess(images, self.spec))
         return logits
+
+    @torch.no_grad()
+    def gives_numbers(self) -> bool:
+        """Whether a grey image gets finite logits. It needs no data, and shows divergence."""
+        self.model.eval()
+        grey = torch.full((1, 3, self.spec.image_size, self.spec.image_size), 0.5)
+        return bool(self.logits(grey.to(self.device)).isfinite().all())
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> dict[str, float]:

@@ -2,14 +2,21 @@
 
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
+from flrsp.config.document import Document
 from flrsp.storage.tensor_files import read_tensors, write_tensors
 
-VERSION = 1
 TIME_SHARE = 0.04
 """The most of a run's time spent on checkpoints that are merely due."""
+
+
+class _About(Document):
+    VERSION: ClassVar[int] = 2
+
+    round: int
 
 
 class Checkpoint:
@@ -18,12 +25,12 @@ class Checkpoint:
         self._due = 0.0
 
     def load(self) -> tuple[int, np.ndarray]:
-        tensors, about = read_tensors(self.path, VERSION)
-        return about["round"], tensors["weights"]
+        tensors, about = read_tensors(self.path, _About, "weights")
+        return about.round, tensors["weights"]
 
     def save(self, server_round: int, weights: np.ndarray) -> None:
         started = time.monotonic()
-        write_tensors(self.path, VERSION, {"weights": weights}, {"round": server_round})
+        write_tensors(self.path, {"weights": weights}, _About(round=server_round))
         self._due = started + (time.monotonic() - started) / TIME_SHARE
 
     def is_due(self) -> bool:

@@ -1,10 +1,11 @@
 """Writing files so that a crash or a full disk never damages what was there."""
 
 import os
-import tempfile
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
@@ -21,24 +22,43 @@ def writing(path: Path) -> Iterator[None]:
         raise FlrspError(f"Could not write {path}: {error.strerror or error}.") from error
 
 
+def read_bytes(path: Path, offset: int = 0) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read()
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch file, readable by its owner alone, that becomes `path` on success."""
-    with writing(path):
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        scratch = Path(name)
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file, readable by its owner alone, that becomes `path` on success.
+
+    It has no name until it is whole, so that even a killed process leaves no private data behind.
+    """
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    with writing(path), ExitStack() as cleanup:
+        cleanup.callback(scratch.unlink, missing_ok=True)
         try:
-            yield scratch
-            os.fsync(descriptor)
-            scratch.replace(path)
-        finally:
-            os.close(descriptor)
-            scratch.unlink(missing_ok=True)
+            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o600)
+        except OSError:  # NFS has no nameless files
+            descriptor = os.open(scratch, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+        file = cleanup.enter_context(os.fdopen(descriptor, "wb"))
+        yield file
+        file.flush()
+        os.fsync(descriptor)
+        folder = os.open(path.parent, os.O_RDONLY)
+        cleanup.callback(os.close, folder)
+        if not scratch.exists():  # with a folder's descriptor, Python follows the link in /proc
+            os.link(f"/proc/self/fd/{descriptor}", scratch.name, dst_dir_fd=folder)
+        scratch.replace(path)
+        os.fsync(folder)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def require_unused(folder: Path, hint: str = "") -> None:
@@ -54,6 +74,8 @@ def lock_folder(folder: Path, refusal: str) -> Iterator[None]:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise BadInputError(refusal) from None
+    except OSError as error:
+        raise FlrspError(f"Could not write to {folder}: {error.strerror}.") from error
     with lock:
         yield
 

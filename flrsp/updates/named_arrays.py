@@ -7,6 +7,7 @@ import numpy as np
 
 from flrsp.errors import BadInputError
 from flrsp.model.layout import Layout, is_statistic
+from flrsp.updates.sum import keep_variances_positive
 
 State = dict[str, np.ndarray]
 
@@ -36,5 +37,23 @@ def flatten(layout: Layout, state: State, minus: State | None = None) -> np.ndar
     for name, shape in layout.shapes.items():
         if name not in state or state[name].shape != shape:
             raise BadInputError(f"its array {name} is missing, or not of the shape {shape} sent")
-        layout.view(flat, name)[...] = state[name] - minus[name] if minus else state[name]
+        layout.view(flat, name)[...] = (
+            difference(state[name], minus[name]) if minus else state[name]
+        )
     return flat
+
+
+def difference(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Zero where nothing changed, also in an attention mask of `-inf`."""
+    with np.errstate(invalid="ignore"):
+        return np.where(new == old, 0, new - old)
+
+
+def moved_state(state: State, layout: Layout, change: np.ndarray) -> State:
+    """`state` plus a flat change, in its own types. Integer arrays stay as they are."""
+    new = {
+        name: np.asarray(state[name] + layout.view(change, name), state[name].dtype)
+        for name in layout.shapes
+    }
+    keep_variances_positive({name: new[name] for name in layout.statistics})
+    return state | new

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from flrsp.errors import BadInputError
+from flrsp.rounding import ceil_div
+from flrsp.updates.codes import Codes
 
 CHUNK = 1 << 16
 """Coordinates handled at a time, so that the temporaries stay in the CPU's cache."""
+MAX_EXAMPLES = 2**31
 
 
 @dataclass(frozen=True)
@@ -20,17 +23,30 @@ class Update:
     """uint8, eight coordinates a byte, the first in the highest bit; 1 means shared."""
     size: int
     examples: int
+    codes: Codes | None = None
+    """If the first values were quantised, the form in which they travel."""
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + self.bitmap.nbytes
+        return sum(array.nbytes for array in self.arrays().values())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What is uploaded."""
+        if not self.codes:
+            return {"values": self.values, "bitmap": self.bitmap}
+        return {
+            "values": self.values[self.codes.count :],
+            "bitmap": self.bitmap,
+            "planes": self.codes.planes,
+            "scales": self.codes.scales,
+        }
 
     def mask(self) -> np.ndarray:
         return np.unpackbits(self.bitmap, count=self.size).view(bool)
 
     def dense(self) -> np.ndarray:
         """The vector with zeros where values were withheld."""
-        vector = np.zeros(self.size, np.float32)
+        vector = np.zeros(self.size, self.values.dtype)
         vector[np.flatnonzero(self.mask())] = self.values
         return vector
 
@@ -38,22 +54,27 @@ class Update:
         """Refuse an update that is not a well-formed part of a vector of `size` values."""
         if self.values.dtype != np.float32 or self.bitmap.dtype != np.uint8:
             raise BadInputError("its values are not float32, or its bitmap is not uint8")
-        if self.size != size or self.bitmap.shape != (-(-size // 8),):
+        if self.size != size or self.bitmap.shape != (ceil_div(size, 8),):
             raise BadInputError(f"it has the wrong length: the model shares {size:,} values")
         shared = count_bits(self.bitmap)
-        padding = self.bitmap[-1] & ((1 << -size % 8) - 1)
-        if self.values.shape != (shared,) or padding:
+        bits_past_the_end = np.unpackbits(self.bitmap[size // 8 :])[size % 8 :]
+        if self.values.shape != (shared,) or bits_past_the_end.any():
             raise BadInputError(
                 f"its bitmap marks {shared:,} values, but it holds {self.values.size:,}"
             )
-        if shared and not np.isfinite([self.values.min(), self.values.max()]).all():
+        if not all_finite(self.values):
             raise BadInputError("it holds NaN or infinite values; is the learning rate too high?")
-        if not 0 < self.examples < 2**31:
+        if not 0 < self.examples < MAX_EXAMPLES:
             raise BadInputError(f"it claims {self.examples} examples")
 
 
 class DenseReply(Update):
     """Another app's whole arrays, as they arrived. Only its auditor knows what they hold."""
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """The extremes show any NaN or infinity, and need no array of booleans."""
+    return bool(np.isfinite([values.min(initial=0), values.max(initial=0)]).all())
 
 
 def count_bits(bitmap: np.ndarray) -> int:

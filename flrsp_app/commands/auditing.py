@@ -10,7 +10,7 @@ from flrsp.experiments.audit.options import AuditOptions
 from flrsp.storage.files import require_unused
 from flrsp.storage.run_folder import RunFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
-from flrsp_app.console import console, progress_bar
+from flrsp_app.console import progress_bar, say
 
 if TYPE_CHECKING:
     from flrsp.experiments.audit.findings import Audit
@@ -20,7 +20,7 @@ Budget = Annotated[
 ]
 Attacks = Annotated[
     list[str] | None,
-    typer.Option(help="Run only this attack; repeatable. Default: all that apply."),
+    typer.Option(help="Run only this attack, or your own as file.py:name; repeatable."),
 ]
 
 
@@ -29,7 +29,10 @@ def audit(
     out: Out,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE.toml] [KEY=VALUE ...]", help="Describe another app."),
+        typer.Argument(
+            metavar="[FILE.toml] [KEY=VALUE ...]",
+            help="Your model, or another app.",
+        ),
     ] = None,
     budget: Budget = None,
     attack: Attacks = None,
@@ -40,12 +43,11 @@ def audit(
     """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
     options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "updates": updates})
     require_unused(out)
-    from flrsp.experiments.audit.other_app import OtherApp
     from flrsp.experiments.audit.runs import audit_run
 
-    other = OtherApp.parse(read_words(words)) if words else None
+    typed = read_words(words or [])
     with progress_bar("Auditing") as show:
-        result = audit_run(RunFolder(run), out, options, show, other)
+        result = audit_run(RunFolder(run), out, options, show, typed)
     _conclude(result, out)
 
 
@@ -62,6 +64,6 @@ def check(out: Out, words: Words = None, budget: Budget = None, attack: Attacks 
 
 
 def _conclude(result: "Audit", out: Path) -> None:
-    console.print(f"Verdict: {result.verdict}. {result.sentence}")
-    console.print(f"Report: {out.resolve() / 'report.html'}")
+    say(f"Verdict: {result.verdict}. {result.sentence}")
+    say(f"Report: {out.resolve() / 'report.html'}")
     raise typer.Exit({"no-leak-found": 0, "leaks": 3, "inconclusive": 4}[result.verdict])

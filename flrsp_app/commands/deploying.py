@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from flrsp.errors import shell_command
 from flrsp_app.commands.arguments import Out
-from flrsp_app.console import console
+from flrsp_app.console import say
 
 
 def deploy(
@@ -22,8 +23,8 @@ def deploy(
 
     given = {"host": host, "port": port, "control-port": control_port, "listen": listen}
     write_kit(out, Address.parse({k: v for k, v in given.items() if v is not None}), site)
-    console.print(
-        f"On {host}: flrsp serve {out / 'server'}\n"
+    say(
+        f"On {host}: {shell_command('flrsp', 'serve', out / 'server')}\n"
         f"Give each site its own folder from {out / 'sites'}, and delete that copy here.\n"
         "At each site: set data in site.toml, then flrsp join FOLDER"
     )
@@ -33,11 +34,11 @@ def serve(folder: Path) -> None:
     """Run a deployment's server until it is stopped."""
     from flrsp.experiments.deployment import server
 
-    server.serve(folder.resolve(), console.print)
+    server.serve(folder.resolve(), say)
 
 
 def join(folder: Path) -> None:
     """Run a deployment's site until it is stopped."""
     from flrsp.experiments.deployment import node
 
-    node.join(folder.resolve(), console.print)
+    node.join(folder.resolve(), say)

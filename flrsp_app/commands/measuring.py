@@ -8,7 +8,7 @@ import typer
 from flrsp.config.files import read_words
 from flrsp.errors import FlrspError
 from flrsp.experiments.study.grid import read_study
-from flrsp_app.console import console, progress_bar
+from flrsp_app.console import progress_bar, say
 
 
 def study(
@@ -26,9 +26,7 @@ def study(
 
     with progress_bar("Starting") as show:
         failures = run_study(cells, out.expanduser().resolve(), jobs, show)
-    console.print(
-        f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}"
-    )
+    say(f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}")
     if failures:
         raise FlrspError(
             "\n".join([f"{len(failures)} cell(s) failed; run again to retry.", *failures])
@@ -41,4 +39,4 @@ def bench(
     """Time FLRSP beside stock Flower, a bare PyTorch loop and `breaching`."""
     from flrsp.experiments.bench.suite import run_benchmarks
 
-    run_benchmarks(cases or [], console.print)
+    run_benchmarks(cases or [], say)

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flrsp.config.settings import Settings
-from flrsp.errors import BadInputError
+from flrsp.errors import DIVERGED, BadInputError, FlrspError, shell_command
 from flrsp.storage.run_folder import RunFolder
+from flrsp_app.cli import INTERRUPTED
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
-from flrsp_app.console import console, errors, round_progress
+from flrsp_app.console import complain, console, round_progress, say
 
 if TYPE_CHECKING:
     from flrsp.experiments.run.preparation import Prepared
 
+SITE_APP = {"clientapp": "flrsp_app.client:site_app"}
 Server = Annotated[
     Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
 ]
@@ -36,13 +38,12 @@ def resume(run: Run, server: Server = None) -> None:
     folder = RunFolder(run.expanduser().resolve())
     settings = folder.settings()
     if folder.report.exists():
-        console.print(f"This run has finished. Report: {folder.report}")
+        say(f"This run has finished. Report: {folder.report}")
         return
     _require_fitting(settings, server)
-    from flrsp.experiments.run.federation import exclusive
     from flrsp.experiments.run.preparation import reopen_run
 
-    with exclusive(folder):
+    with folder.exclusive():
         prepared = reopen_run(folder)
     _train(folder, prepared, server)
 
@@ -61,23 +62,29 @@ def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None
     from flrsp.experiments.run.launcher import launch, simulate
 
     facts = folder.facts()
-    if facts.get("held_out"):
-        console.print(f"No test split: {facts['test_images']} images are held out, by the seed.")
-    if empty := facts.get("client_images", []).count(0):
-        console.print(f"{empty} of the clients got no images and will not train.")
+    if facts.held_out:
+        say(f"No test split: {facts.test_images} images are held out, by the seed.")
+    if empty := (facts.client_images or ()).count(0):
+        say(f"{empty} of the clients got no images and will not train.")
+    options = ["--server", server.resolve()] if server else []
+    to_continue = f"To continue: {shell_command('flrsp', 'resume', folder.path, *options)}"
     try:
-        with round_progress(prepared.plan.settings.rounds) as on_round:
+        with round_progress(prepared.settings.rounds) as on_round:
             if server:
                 with running_server(server.resolve()) as link:
-                    launch(link, folder, on_round)
+                    launch(link, folder, on_round, components=SITE_APP)
             else:
                 simulate(folder, prepared, on_round)
     except KeyboardInterrupt:
-        errors.print(f"Stopped. To continue: flrsp resume {folder.path}")
-        raise typer.Exit(130) from None
-    console.print(f"Model:  {folder.model}\nReport: {folder.report}")
+        complain(f"Stopped. {to_continue}")
+        raise typer.Exit(INTERRUPTED) from None
+    except FlrspError as error:
+        if DIVERGED in str(error):
+            raise
+        raise FlrspError(f"{error}\n{to_continue}") from error
+    say(f"Model:  {folder.model}\nReport: {folder.report}")
 
 
 def settings() -> None:
     """List every setting with its default and meaning, as a Markdown table."""
-    console.print(Settings.table())
+    say(Settings.table())

@@ -4,42 +4,22 @@ import numpy as np
 import pytest
 import torch
 
-from flrsp.attacks.alignment import likeliest_shift
-from flrsp.attacks.april import April
-from flrsp.attacks.april_published import PublishedApril
-from flrsp.attacks.forward import client_batchnorm, patches
-from flrsp.attacks.labels import recover_labels
-from flrsp.attacks.matching import GradientMatching
-from flrsp.attacks.registry import ATTACKS
-from flrsp.attacks.row_fit import RowFit
-from flrsp.attacks.span import Span
+from flrsp.attacks.inversion.april.exact import April
+from flrsp.attacks.inversion.april.published import PublishedApril
+from flrsp.attacks.inversion.matching import GradientMatching
+from flrsp.attacks.inversion.span.alignment import likeliest_shift
+from flrsp.attacks.inversion.span.attack import Span
+from flrsp.attacks.inversion.span.layers import choose_layers
+from flrsp.attacks.inversion.span.row_fit import RowFit
 from flrsp.attacks.target import Observed, Target
+from flrsp.attacks.tools.hooks import client_batchnorm, patches
+from flrsp.attacks.tools.labels import recover_labels
 from flrsp.model.pixels import preprocess
+from tests.support.federations import DEVICES
 from tests.support.updates import capture_of, convnet, ssims, strided
 
 CPU = torch.device("cpu")
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 VIT = {"model": "vit_tiny_patch16_224", "side": 16, "image_size": 64}
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
-@pytest.mark.parametrize("attack", ATTACKS, ids=lambda a: f"{a.name}-{a.mask_aware}")
-def test_every_attack_returns_images_and_changes_nothing(attack, algorithm, device):
-    """On a ViT, whose attention is fused, and on a net in train-mode BatchNorm."""
-    applied = 0
-    for model in ("test_vit", strided):
-        capture, _ = capture_of(model, (1, 2), 32, algorithm=algorithm, local_epochs=2)
-        target = Target(capture, torch.device(device))
-        before = {name: tensor.clone() for name, tensor in target.model.state_dict().items()}
-        if attack.effort(target):
-            images = attack.reconstruct(target, 0.05)
-            assert images.shape[1:] == (3, 32, 32)
-            assert 1 <= len(images) <= 2
-            assert 0 <= images.min() <= images.max() <= 1
-            torch.testing.assert_close(target.model.state_dict(), before, rtol=0, atol=0)
-            applied += 1
-    assert applied
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -62,7 +42,7 @@ def test_published_april_needs_its_model_variant():
 
 def test_a_frozen_position_embedding_stops_april_but_not_the_span_attack():
     capture, truth = capture_of(**VIT, mask_rate=0, frozen="pos_embed")
-    assert not April().effort(Target(capture, CPU))
+    assert not April().applies(Target(capture, CPU))
     assert ssims(Span(restarts=0), capture, truth)[0] > 0.7
 
 
@@ -88,7 +68,7 @@ def test_tiny_fedavg_changes_are_not_taken_for_withheld_values():
 
 def test_an_untrained_resnet_is_attacked_through_the_layers_that_carry_signal():
     target = Target(capture_of("resnet10t", side=32)[0], CPU)
-    names = Span().choose(target)[1]
+    names = choose_layers(target)[1]
     assert names
     assert not target.shares("layer1.0.conv1.weight")
     assert all(target.gradient(f"{name}.weight").values.any() for name in names)

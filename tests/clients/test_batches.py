@@ -10,7 +10,7 @@ from tests.support.federations import tiny
 
 @given(st.integers(1, 100), st.integers(1, 40))
 def test_a_fedavg_epoch_uses_each_image_once_in_even_batches(images, batch_size):
-    steps = draw_steps(np.arange(images), tiny({"batch-size": batch_size}), "0", 1)
+    steps = draw_steps(np.arange(images), tiny({"batch-size": batch_size}), 0, "0", 1)
     sizes = [len(step) for step in steps]
     assert sorted(np.concatenate(steps)) == list(range(images))
     assert max(sizes) <= min(batch_size, min(sizes) + 1)
@@ -18,7 +18,7 @@ def test_a_fedavg_epoch_uses_each_image_once_in_even_batches(images, batch_size)
 
 def test_fedsgd_walks_through_an_epoch_before_it_repeats_an_image():
     settings = tiny({"algorithm": "fedsgd", "batch-size": 4})
-    steps = [draw_steps(np.arange(13), settings, "0", r)[0] for r in range(1, 5)]
+    steps = [draw_steps(np.arange(13), settings, 0, "0", r)[0] for r in range(1, 5)]
     assert len(set(np.concatenate(steps[:3]))) == 12
     assert len(steps[3]) == 4
 

@@ -10,10 +10,16 @@ from flrsp.config.privacy import Mechanism, mechanism
 from flrsp.errors import BadInputError
 from flrsp.experiments.run.preparation import prepare
 from flrsp.model.network import Network
-from flrsp.storage.run_folder import RunFolder
 from flrsp.updates import wire
-from tests.experiments.test_federation import DEVICES, assert_finite, stop_in_round
-from tests.support.federations import resume, tiny, train, weights
+from tests.support.federations import (
+    DEVICES,
+    assert_finite,
+    resume,
+    stop_in_round,
+    tiny,
+    train,
+    weights,
+)
 
 DP = {"dp-epsilon": 4}
 MODELS = [{"model": "test_resnet"}, {"model": "test_vit", "image-size": 32}]
@@ -25,8 +31,8 @@ def flat_gradient(network):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_without_noise_it_is_the_sum_of_clipped_gradients_by_hand(tmp_path, model):
-    prepared = prepare(tiny(DP | model), RunFolder(tmp_path))
-    network = Network.planned(prepared.plan, prepared.model)
+    prepared = prepare(tiny(DP | model))
+    network = Network.for_job(prepared.job, prepared.model, torch.device("cpu"))
     images, labels = torch.tensor(prepared.dataset.images[:5]), torch.arange(5)
     gradients = []
     for image, label in zip(images, labels, strict=True):
@@ -56,7 +62,7 @@ def test_uploads_carry_fresh_noise_of_the_stated_size_and_nothing_else(tmp_path,
     assert not replies[0]["metrics"]
     assert set(replies[0][wire.HEADER]) == {"wire-version", "size", "num-examples"}
     assert (one.examples, other.examples) == (8, 8)
-    assert one.size == prepare(tiny(), RunFolder(tmp_path)).layout.trained_size
+    assert one.size == prepare(tiny()).layout.trained_size
     assert all((t == 1).all() for name, t in weights(first).items() if "running_var" in name)
 
 
@@ -92,11 +98,11 @@ def test_batches_are_poisson_samples_and_may_be_empty(tmp_path):
 
 def test_a_frozen_tensor_is_neither_trained_nor_sent(tmp_path):
     changes = MODELS[1] | {"frozen": "pos_embed"}
-    before = prepare(tiny(changes), RunFolder(tmp_path)).model.state_dict()
+    before = prepare(tiny(changes)).model.state_dict()
     run = train(tmp_path, changes)
     assert [name for name, t in weights(run).items() if t.equal(before[name])] == ["pos_embed"]
     total = sum(tensor.numel() for tensor in before.values())
-    assert run.facts()["shared_values"] == total - before["pos_embed"].numel()
+    assert run.facts().shared_values == total - before["pos_embed"].numel()
 
 
 def test_a_run_cannot_be_lengthened_past_its_accounting(tmp_path):
@@ -104,5 +110,5 @@ def test_a_run_cannot_be_lengthened_past_its_accounting(tmp_path):
         train(tmp_path, DP, stop_in_round(2))
     file = tmp_path / "settings.toml"
     file.write_text(file.read_text().replace("\nrounds = 2", "\nrounds = 20"))
-    with pytest.raises(BadInputError, match="dp_settings"):
+    with pytest.raises(BadInputError, match="rounds in settings"):
         resume(tmp_path)

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from flrsp.clients import holdings
 from flrsp.config.site import Site
 from flrsp.errors import FlrspError
-from flrsp.experiments.run.federation import Federation
 from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.run.serving import serve_run
 from flrsp.storage.run_folder import RunFolder
+from flrsp_app.client import site_app
 from tests.support.federations import LocalGrid, assert_same_model, tiny, train
 from tests.support.processes import ROOT
 from tests.support.sites import ON_SITES, write_partitions
@@ -25,13 +25,11 @@ def sites(tmp_path):
 
 
 @pytest.fixture
-def deploy(tmp_path, monkeypatch):
+def deploy(tmp_path):
     def run(nodes, changes=None):
         folder = RunFolder(tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}")
         prepared = start_run(tiny(ON_SITES | {"clients": len(nodes)} | (changes or {})), folder)
-        with monkeypatch.context() as patch:
-            patch.setattr(holdings, "in_simulation", lambda: False)
-            Federation(LocalGrid(nodes), folder, prepared).train()
+        serve_run(LocalGrid(nodes, app=site_app), folder, prepared)
         return folder
 
     return run
@@ -49,7 +47,7 @@ def test_sites_that_lack_classes_get_the_simulations_model_and_scores(sites, dep
 
 def test_a_server_with_test_images_uses_them(sites, deploy, tmp_path):
     run = deploy(sites, {"test-data": str(tmp_path / "0/test")})
-    assert run.facts()["test_images"] == 7
+    assert run.facts().test_images == 7
     assert round(run.metrics()[0][-1]["accuracy"] * 7, 6).is_integer()
 
 
@@ -103,11 +101,6 @@ def test_a_sites_file_names_stay_with_it(sites, deploy, tmp_path):
     run = deploy(sites)
     assert run.metrics()[0][0]["clients"] == 2
     assert "patient" not in run.metrics_file.read_text()
-
-
-def test_a_supernode_with_a_partition_id_is_not_taken_for_a_simulation(deploy):
-    with pytest.raises(FlrspError, match="it failed"):
-        deploy([{"partition-id": 0, "num-partitions": 1}])
 
 
 def test_a_fraction_of_the_clients_is_sampled_by_the_seed(tmp_path):

@@ -6,12 +6,12 @@ import pytest
 import torch
 from skimage.metrics import structural_similarity
 
-from flrsp.attacks.span import Span
+from flrsp.attacks import registry
+from flrsp.attacks.inversion.span.attack import Span
 from flrsp.attacks.target import Target
 from flrsp.captures.truth import Truth
 from flrsp.data.dataset import load
 from flrsp.errors import BadInputError
-from flrsp.experiments.audit import auditor
 from flrsp.experiments.audit.auditor import Auditor
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.scoring import score, ssim
@@ -24,7 +24,7 @@ from tests.support.updates import capture_of, convnet, photos, strided
 
 def audit(monkeypatch, out, capture, truth, steps=300):
     monkeypatch.setattr(
-        auditor, "ATTACKS", [Span(a, steps=steps, restarts=0) for a in (False, True)]
+        registry, "ATTACKS", [Span(a, steps=steps, restarts=0) for a in (False, True)]
     )
     one = Auditor(AuditOptions.parse({"budget": 1e6, "device": "cpu"}), 1, 1)
     one.examine_round(capture.sent, [(capture, truth)])
@@ -71,7 +71,7 @@ def test_weights_of_another_architecture_are_refused():
 
 
 def test_ssim_is_the_same_for_uint8_unit_and_denormalised_pixels():
-    pair, spec = photos(32)[:2], describe("resnet18", 2, 32)
+    pair, spec = photos(32)[:2], describe(tiny({"model": "resnet18"}), 2, 32)
     expected = structural_similarity(*(pair / 255), channel_axis=0, data_range=1)
     restored = denormalise(preprocess(torch.tensor(pair), spec), spec).numpy()
     for one, other in (pair, pair / 255, restored, (pair[0], restored[1])):

@@ -2,8 +2,10 @@ import csv
 
 import pytest
 
+from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
 from flrsp.experiments.study.grid import PRESETS, read_study
+from flrsp.experiments.study.identity import cell_id
 from tests.support.processes import flrsp
 
 STUDY = """
@@ -47,6 +49,9 @@ def test_parts_inherit_and_words_override(tmp_path):
     [
         ("grid.mask-rate = [0, 50]", "mask-rate=50"),
         ("grid.maskrate = [0]", "Did you mean 'mask-rate'"),
+        ("seeds = [1, 1]", "twice"),
+        ("grid.lr = [1]\ngrid.kind = [{ lr = 2 }]", "both lr and kind set lr"),
+        ("grid.kind = [{ name = 'a' }, { name = 'a', lr = 2 }]", "two points called a"),
         ("seed = [1]", "Did you mean 'seeds'"),
         (f"grid.rounds = {list(range(1, 200))}\ngrid.clients = {list(range(1, 200))}", "39,601"),
     ],
@@ -55,6 +60,28 @@ def test_a_bad_study_is_refused_before_it_starts(tmp_path, text, message):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(BadInputError, match=message):
         read_study(str(tmp_path / "study.toml"), {})
+
+
+@pytest.mark.parametrize("override", [{"mask-rate": 0.5}, {"seed": 7}, {"frozen": "head"}])
+def test_an_override_that_would_falsify_a_label_is_refused(override):
+    with pytest.raises(BadInputError, match="cannot be overridden"):
+        read_study("claims", override)
+
+
+def test_a_new_setting_renames_no_cell_until_it_is_used():
+    class Later(Settings):
+        novelty: int = 3
+
+    assert cell_id(Later(), None, False) == cell_id(Settings(), None, False)
+    assert cell_id(Later(novelty=4), None, False) != cell_id(Settings(), None, False)
+
+
+def test_an_edited_plugin_makes_a_new_cell(tmp_path):
+    settings, ids = Settings.parse({"defence": f"{tmp_path}/mine.py:keep"}), set()
+    for comment in "ab":
+        (tmp_path / "mine.py").write_text(f"def keep(draft, generator): return draft # {comment}")
+        ids.add(cell_id(settings, None, False))
+    assert len(ids) == 2
 
 
 @pytest.mark.flower

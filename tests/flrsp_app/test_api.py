@@ -8,13 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
-from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
-from PIL import Image
 from safetensors.torch import load_file
 
-from flrsp.captures.capture import list_rounds, read_broadcast, read_capture, write_round
+from flrsp.captures.files import list_rounds, read_broadcast, read_capture, write_round
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.other_app import OtherApp
@@ -23,48 +20,15 @@ from flrsp.experiments.runtime.superlink import private_superlink
 from flrsp.storage.run_folder import RunFolder
 from flrsp.updates import wire
 from flrsp_app.api import Flrsp, FlrspMod, Tap
-from tests.support.federations import LocalGrid, simulated_nodes
+from tests.support.other_apps import DESCRIBED, client_app, federate, mod, write_photos
 from tests.support.processes import ROOT, flrsp
 from tests.support.updates import capture_of, photos, strided
 
 EXAMPLE = ROOT / "examples/cnn"
-DESCRIBED = {
-    "model": "tests.support.updates:strided",
-    "image-size": 16,
-    "mean": "0,0,0",
-    "std": "1,1,1",
-    "batch-size": 1,
-    "batchnorm": "frozen",
-}
-
-
-def client_app(mods=(), reply_with=lambda new, old: new, batch=1):
-    """Client n takes one SGD step on `batch` photographs, and claims n + 1 examples."""
-    app = ClientApp(mods=list(mods))
-
-    @app.train()
-    def train(message, context):
-        number, model = context.node_config["partition-id"], strided().train(batch > 1)
-        old = message.content["arrays"].to_torch_state_dict()
-        model.load_state_dict(old)
-        images = torch.tensor(photos(16)[number : number + batch]) / 255
-        torch.nn.functional.cross_entropy(model(images), torch.full((batch,), number)).backward()
-        torch.optim.SGD(model.parameters(), 0.1).step()
-        metrics = MetricRecord({"num-examples": number + 1, "loss": float(number)})
-        arrays = ArrayRecord(reply_with(model.state_dict(), old))
-        return Message(RecordDict({"weights": arrays, "scores": metrics}), reply_to=message)
-
-    return app
-
-
-def federate(strategy, app, tamper=None):
-    torch.manual_seed(0)
-    grid = LocalGrid(simulated_nodes(2), tamper, app)
-    return strategy.start(grid, ArrayRecord(strided().state_dict()), num_rounds=1)
 
 
 def test_without_a_mask_it_is_flowers_fedavg_and_keeps_types():
-    ours = federate(Flrsp(fraction_evaluate=0), client_app([FlrspMod(0)], batch=2))
+    ours = federate(Flrsp(fraction_evaluate=0), client_app([mod(0)], batch=2))
     theirs = federate(FedAvg(fraction_evaluate=0), client_app(batch=2))
     expected = theirs.arrays.to_torch_state_dict()
     for name, tensor in ours.arrays.to_torch_state_dict().items():
@@ -83,7 +47,7 @@ def test_only_a_fresh_masked_update_leaves_the_client():
         masks.append(wire.decode_update(reply.content).mask())
         return reply
 
-    federate(Flrsp(fraction_evaluate=0), client_app([FlrspMod(0.8)]), note)
+    federate(Flrsp(fraction_evaluate=0), client_app([mod(0.8)]), note)
     assert np.mean(masks) == pytest.approx(0.2, abs=0.01)
     assert (masks[0] & masks[1]).mean() == pytest.approx(0.04, abs=0.01)
 
@@ -92,16 +56,9 @@ def test_mistakes_in_wiring_are_named():
     with pytest.raises(FlrspError, match="Do clients run FlrspMod"):
         federate(Flrsp(fraction_evaluate=0), client_app())
     with pytest.raises(BadInputError, match="missing"):
-        federate(Flrsp(), client_app([FlrspMod()], lambda new, old: {"0.bias": new["0.bias"]}))
+        federate(Flrsp(), client_app([mod()], lambda new, old: {"0.bias": new["0.bias"]}))
     with pytest.raises(BadInputError, match="mask-rate=50"):
         FlrspMod(50)
-
-
-def write_photos(folder, images):
-    folder.mkdir()
-    for number, image in enumerate(images):
-        Image.fromarray(image.transpose(1, 2, 0)).save(folder / f"{number}.png")
-    return str(folder)
 
 
 def test_a_dense_fedavg_app_is_tapped_and_found_to_leak(tmp_path):
@@ -111,9 +68,9 @@ def test_a_dense_fedavg_app_is_tapped_and_found_to_leak(tmp_path):
         "strangers": write_photos(tmp_path / "strangers", photos(16)),
     }
     options = AuditOptions.parse({"attacks": "span", "budget": 16, "example": False})
-    other = OtherApp.parse(DESCRIBED | folders)
+    typed = DESCRIBED | folders
     assert (
-        audit_run(RunFolder(tmp_path), tmp_path / "audit", options, other=other).verdict == "leaks"
+        audit_run(RunFolder(tmp_path), tmp_path / "audit", options, typed=typed).verdict == "leaks"
     )
     with pytest.raises(BadInputError, match="another app, so describe it"):
         audit_run(RunFolder(tmp_path), tmp_path / "other", options)
@@ -145,7 +102,7 @@ def test_a_capture_alone_imports_nothing(tmp_path, monkeypatch):
     capture = capture_of("test_vit", side=32)[0]
     model = capture.sent.model.model_copy(update={"name": "planted:Net"})
     write_round(tmp_path / "captures", replace(capture.sent, model=model), {"0": capture.update})
-    with pytest.raises(BadInputError, match="timm has no model"):
+    with pytest.raises(BadInputError, match="imports only the code that you name"):
         audit_run(RunFolder(tmp_path), tmp_path / "audit", AuditOptions())
 
 

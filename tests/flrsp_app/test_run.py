@@ -1,10 +1,12 @@
 """The command line, with real Flower and Ray processes."""
 
+import json
 import signal
 import subprocess
 import sys
 import sysconfig
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -24,7 +26,7 @@ from tests.support.processes import (
     words,
 )
 
-LONG = {"rounds": 6, "max-train": 900}
+LONG = {"rounds": 10, "max-train": 900}
 
 
 @pytest.mark.parametrize(
@@ -43,14 +45,64 @@ def test_a_used_folder_is_refused(tmp_path):
 
 
 def test_the_command_starts_without_heavy_imports():
-    code = "import sys, flrsp_app.cli; print({'torch', 'flwr', 'numpy'} & set(sys.modules))"
+    heavy = "{'torch', 'flwr', 'numpy'}"
+    code = f"import sys, flrsp_app.commands.app; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_the_version_is_shown():
+    assert flrsp("--version") == f"flrsp {version('flrsp')}\n"
+
+
+@pytest.mark.parametrize("module", ["typer", "pydantic", "torch"])
+def test_ctrl_c_during_an_import_ends_quietly(tmp_path, module):
+    code = (
+        "import signal, sys\n"
+        f"sys.addaudithook(lambda event, what: event == 'import' and what[0] == {module!r}"
+        " and signal.raise_signal(signal.SIGINT))\n"
+        "from flrsp_app.cli import main; main()"
+    )
+    output = flrsp("-c", code, "run", "--out", tmp_path, program=sys.executable, code=130)
+    assert "Traceback" not in output
+
+
+def test_control_characters_are_shown_and_paths_in_commands_are_quoted(tmp_path):
+    output = flrsp("run", "dataset=sites", "classes=\x1b[2J", "lr=\x1b[31m", "--out", "x", code=2)
+    assert "\x1b" not in output
+    assert "\\x1b[31m" in output
+    (tmp_path / "my run").mkdir()
+    (tmp_path / "my run/settings.toml").touch()
+    assert f"flrsp resume '{tmp_path}/my run'" in flrsp("run", "--out", tmp_path / "my run", code=2)
+
+
+def test_the_generic_names_are_left_to_the_user(tmp_path):
+    (tmp_path / "strategies.py").write_text("MINE = True")
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments/__init__.py").touch()
+    code = (
+        "import importlib.util, strategies, flrsp_app.api, flrsp.experiments.study.runner\n"
+        "print(strategies.MINE, importlib.util.find_spec('attacks'))"
+    )
+    (tmp_path / "flrsp").mkdir()  # such as a clone
+    environment = {"PYTHONPATH": ""}
+    assert "True None" in flrsp("-c", code, program=sys.executable, cwd=tmp_path, env=environment)
+
+
+def test_check_audits_an_update_with_no_server(tmp_path):
+    one_image = {"algorithm": "fedsgd", "batch-size": 1, "clients": 1, "mask-rate": 0}
+    vit = {"model": "vit_tiny_patch16_224", "image-size": 96}
+    options = ["--attack", "april", "--out", tmp_path]
+    assert "Verdict: leaks" in flrsp("check", *words(one_image | vit), *options, code=3)
+    (result, *_) = json.loads((tmp_path / "audit.json").read_text())["results"]
+    assert (result["round"], result["images"], result["leaks"]) == (1, 1, True)
+
+
 @pytest.mark.flower
-def test_runs_at_once_and_a_run_stopped_and_killed_give_the_same_model(tmp_path):
+def test_runs_at_once_and_a_run_stopped_killed_and_short_of_a_worker_give_the_same_model(tmp_path):
     whole, broken = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "brökén run")
-    unbroken = start("run", *words(LONG), "--out", whole.path)
+    long_temp = tmp_path / ("t" * 60)
+    long_temp.mkdir()
+    unbroken = start("run", *words(LONG), "--out", whole.path, env={"TMPDIR": str(long_temp)})
     stops = [(["run", *words(LONG), "--out"], signal.SIGINT, 1), (["resume"], signal.SIGKILL, 3)]
     for command, stop, after_round in stops:
         process = start(*command, broken.path)
@@ -61,10 +113,16 @@ def test_runs_at_once_and_a_run_stopped_and_killed_give_the_same_model(tmp_path)
         finish(process, 130 if stop == signal.SIGINT else -signal.SIGKILL)
         wait_until(lambda f=family: not any(map(alive, f)), 10)
         assert not broken.report.exists()
-    flrsp("resume", broken.path)
+    process, done = start("resume", broken.path), rounds_done(broken)
+    wait_until(lambda: rounds_done(broken) > done)
+    family = psutil.Process(process.pid).children(recursive=True)
+    next(member for member in family if "ClientApp" in member.name()).kill()
+    finish(process)
     assert str(whole.report) in finish(unbroken)
     assert_same_model(whole, broken)
-    assert [row["round"] for row in broken.metrics()[0]] == [1, 2, 3, 4, 5, 6]
+    assert [(row["round"], row["clients"]) for row in broken.metrics()[0]] == [
+        (number, 3) for number in range(1, LONG["rounds"] + 1)
+    ]
 
 
 @pytest.mark.flower

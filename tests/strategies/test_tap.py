@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
-from flrsp.captures import capture
-from flrsp.captures.capture import Broadcast, Recipe, list_rounds, read_broadcast, read_capture
+from flrsp.captures.capture import Broadcast, Recipe
+from flrsp.captures.files import list_rounds, read_broadcast, read_capture, write_round
 from flrsp.captures.truth import read_truth
 from flrsp.errors import BadInputError
 from flrsp.model.build import describe
 from flrsp.model.layout import Layout
 from flrsp.updates import wire
-from tests.support.federations import assert_same_model, train, update_of
+from tests.support.federations import assert_same_model, tiny, train, update_of
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,9 @@ def test_only_the_owner_can_read_captures_and_truth(tapped):
 def test_the_truth_is_what_was_trained_on_and_strangers_are_not(tapped):
     folder, files = next(iter(list_rounds(tapped[0].captures).items()))
     truth = read_truth(tapped[0].truth, read_capture(files[0], read_broadcast(folder)))
-    originals, strangers = ({image.tobytes() for image in part} for part in vars(truth).values())
+    originals, strangers = (
+        {image.tobytes() for image in part} for part in (truth.originals, truth.strangers)
+    )
     assert (len(originals), len(strangers)) == (20, 60)
     assert not originals & strangers
 
@@ -85,10 +88,11 @@ def test_a_damaged_capture_is_refused(tapped, tmp_path, damage, cause):
         read_capture(file, read_broadcast(folder))
 
 
-def test_a_newer_format_is_refused(tapped, monkeypatch):
-    monkeypatch.setattr(capture, "VERSION", 0)
-    with pytest.raises(BadInputError, match="format version 1"):
-        list_rounds(tapped[0].captures)
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "round-00001").mkdir()
+    save_file({}, tmp_path / "round-00001/global.safetensors", {"version": "99"})
+    with pytest.raises(BadInputError, match="format version 99"):
+        list_rounds(tmp_path)
 
 
 @given(st.lists(st.tuples(st.floats(width=32), st.booleans()), min_size=1), st.text())
@@ -96,8 +100,8 @@ def test_any_update_from_any_client_survives_the_disk(tmp_path_factory, pairs, c
     root, update = tmp_path_factory.mktemp("captures"), update_of(*zip(*pairs, strict=True))
     layout = Layout({"z": (update.size,)}, {}, {"a": (1,)})
     recipe = Recipe(kind="change", batch_size=1, side=8)
-    sent = Broadcast(7, layout, np.ones(layout.size, "f4"), describe("test_vit", 2, 32), recipe)
-    capture.write_round(root, sent, {client: update})
+    sent = Broadcast(7, layout, np.ones(layout.size, "f4"), describe(tiny(), 2, 32), recipe)
+    write_round(root, sent, {client: update})
     ((folder, (file,)),) = list_rounds(root).items()
     got = read_capture(file, read_broadcast(folder))
     assert (got.client, got.sent.layout.slices) == (client, layout.slices)

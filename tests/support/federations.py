@@ -1,20 +1,26 @@
 """The real ServerApp and ClientApp code, joined by a Grid that stays in this process."""
 
+import math
 import random
 from uuid import uuid4
 
 import numpy as np
+import pytest
 import torch
 from flwr.app import Context, RecordDict
 from safetensors.torch import load_file
 
+from flrsp.config.defences import DefenceSettings
 from flrsp.config.settings import Settings
-from flrsp.experiments.run.federation import Federation
+from flrsp.defences.chain import Chain
 from flrsp.experiments.run.preparation import reopen_run, start_run
+from flrsp.experiments.run.serving import serve_run
+from flrsp.model.layout import Layout
 from flrsp.storage.run_folder import RunFolder
 from flrsp.updates.update import Update
 from flrsp_app.client import app as client_app
 
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TINY = {
     "model": "test_resnet",
     "clients": 3,
@@ -29,7 +35,8 @@ TINY = {
 class LocalGrid:
     """Gives nodes new ids each time and returns their replies in a random order."""
 
-    def __init__(self, node_configs, tamper=None, app=client_app):
+    def __init__(self, node_configs, tamper=None, app=client_app, run=None):
+        self.run_id, self.run_config = uuid4().int, {"out": str(run.path)} if run else {}
         ids = random.SystemRandom().sample(range(2, 2**40), len(node_configs))
         self.nodes = dict(zip(ids, node_configs, strict=True))
         self.tamper, self.app, self.replies = tamper, app, []
@@ -41,7 +48,8 @@ class LocalGrid:
         for message in random.SystemRandom().sample(messages, len(messages)):
             message.metadata.__dict__["_message_id"] = str(uuid4())
             node = message.metadata.dst_node_id
-            reply = self.app(message, Context(1, node, self.nodes[node], RecordDict(), {}))
+            context = Context(self.run_id, node, self.nodes[node], RecordDict(), self.run_config)
+            reply = self.app(message, context)
             if self.tamper and message.metadata.message_type == "train":
                 server_round = message.content["config"]["server-round"]
                 reply = self.tamper(reply, list(self.nodes).index(node), server_round)
@@ -67,14 +75,15 @@ def tiny(changes=None):
 def train(folder, changes=None, tamper=None):
     run = RunFolder(folder)
     prepared = start_run(tiny(changes), run)
-    grid = LocalGrid(simulated_nodes(prepared.plan.settings.clients), tamper)
-    Federation(grid, run, prepared).train()
+    grid = LocalGrid(simulated_nodes(prepared.settings.clients), tamper, run=run)
+    serve_run(grid, run, prepared)
     return run
 
 
-def resume(folder):
+def resume(folder, tamper=None):
     run = RunFolder(folder)
-    Federation(LocalGrid(simulated_nodes(run.settings().clients)), run, reopen_run(run)).train()
+    grid = LocalGrid(simulated_nodes(run.settings().clients), tamper, run=run)
+    serve_run(grid, run, reopen_run(run))
     return run
 
 
@@ -84,6 +93,31 @@ def weights(run):
 
 def assert_same_model(one, other):
     torch.testing.assert_close(weights(one), weights(other), rtol=0, atol=0)
+
+
+def assert_finite(run):
+    assert all(tensor.isfinite().all() for tensor in weights(run).values())
+    assert math.isfinite(run.metrics()[0][-1]["loss"])
+
+
+def stop_in_round(number):
+    def tamper(reply, client, server_round):
+        if server_round == number:
+            raise KeyboardInterrupt
+        return reply
+
+    return tamper
+
+
+def defend(vector, settings, generator, examples=1, statistics=0):
+    """A vector through the defences that `settings` name. Its last values may be statistics."""
+    layout = Layout({"w": (len(vector) - statistics,)}, {"running_var": (statistics,)}, {})
+    chain = Chain(DefenceSettings.parse(settings))
+    return chain.apply(vector, layout, examples, lambda purpose: generator)
+
+
+def share(vector, rate, generator, examples):
+    return defend(vector, {"mask-rate": rate}, generator, examples)
 
 
 def update_of(values, mask, examples=1):

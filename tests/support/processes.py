@@ -1,6 +1,7 @@
 """Running the installed command line as users do."""
 
 import os
+import signal
 import subprocess
 import sysconfig
 import time
@@ -12,6 +13,7 @@ from tests.support.federations import TINY
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ROOT = Path(__file__).parents[2]
+PLUGINS = ROOT / "examples/plugins"
 
 
 def words(changes=None):
@@ -26,6 +28,8 @@ def start(*arguments, program=SCRIPTS / "flrsp", cwd=None, env=None):
         text=True,
         cwd=cwd,
         env=os.environ | (env or {}),
+        # A shell's background jobs ignore Ctrl-C, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

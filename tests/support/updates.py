@@ -1,6 +1,6 @@
 """Captures of known photographs, made by the clients' own training code."""
 
-import copy
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from flrsp.captures.capture import Broadcast, Capture, Recipe
 from flrsp.captures.truth import Truth
 from flrsp.clients.training.batches import Batch
 from flrsp.clients.training.trainer import Trainer
-from flrsp.config.plan import Plan
+from flrsp.config.job import Job
 from flrsp.data.samples import photograph
-from flrsp.defences.mask import share
+from flrsp.defences.chain import Chain
 from flrsp.experiments.audit.scoring import score
 from flrsp.model.build import build, describe
 from flrsp.model.network import Network
@@ -50,12 +50,11 @@ def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
     changes = {key.replace("_", "-"): value for key, value in changes.items()}
     settings = tiny({"algorithm": "fedsgd", "batch-size": len(labels), "lr": 1e-3} | changes)
     factory = model if callable(model) else None
-    name = "custom" if factory else model
-    spec = describe("test_vit" if factory else name, 10, image_size or side, settings.first_block)
+    named = settings.but({"model": "test_vit" if factory else model})
+    spec = describe(named, 10, image_size or side)
     torch.manual_seed(0)
     built = factory() if factory else build(spec)
-    plan = Plan(settings=settings, model=spec, classes=(), folder="")
-    network = Network.planned(plan, copy.deepcopy(built))
+    network = Network.for_job(Job.of(settings, spec, ()), built, torch.device("cpu"))
     weights = network.weights.cpu().numpy().copy()
     images = photos(side)[np.arange(len(labels)) % len(PHOTOS)]
     parts = (
@@ -65,7 +64,7 @@ def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
         settings.local_epochs if settings.algorithm == "fedavg" else 1
     )
     vector = Trainer(network, settings).run(batches, 1)[0]
-    update = share(vector, settings.mask_rate, stream(0, "mask"), len(labels))
+    update = Chain(settings).apply(vector, network.layout, len(labels), partial(stream, 0))
     sent = Broadcast(1, network.layout, weights, spec, Recipe.of(settings, side), factory)
     return Capture(sent, "0", update), Truth(images, photos(side)[len(labels) :])
 

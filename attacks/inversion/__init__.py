@@ -1,0 +1,1 @@
+"""Attacks that rebuild images: one file or folder for each."""

@@ -1,0 +1,1 @@
+"""APRIL, which solves for the input of a vision transformer."""

@@ -1,0 +1,1 @@
+"""The span attack, which fits images to the rows of weight gradients."""

@@ -1,0 +1,1 @@
+"""Attacks that tell which of some candidate images were in an update."""

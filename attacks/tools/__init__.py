@@ -1,0 +1,1 @@
+"""What attacks share: hooks into the model, priors, labels and linear algebra."""

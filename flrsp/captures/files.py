@@ -1,0 +1,106 @@
+"""Captures on disk: a folder for each round, with the weights once and each client's update."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from flrsp.captures.capture import Broadcast, Capture, Recipe, Stored
+from flrsp.config.document import Document
+from flrsp.config.model_spec import ModelSpec
+from flrsp.errors import BadInputError
+from flrsp.model.layout import Layout
+from flrsp.storage.files import writing
+from flrsp.storage.tensor_files import digest, read_description, read_tensors, write_tensors
+from flrsp.updates.update import DenseReply, Update
+
+GLOBAL_FILE = "global.safetensors"
+
+
+class _AboutRound(Document):
+    VERSION: ClassVar[int] = 2
+
+    round: int
+    layout: Layout
+    digest: str
+    files: list[str]
+    model: ModelSpec | None = None
+    protocol: Recipe | None = None
+
+
+class _AboutUpdate(Document):
+    VERSION: ClassVar[int] = 2
+
+    round: int
+    client: str
+    examples: int
+    size: int
+    digest: str
+    weights_digest: str
+    dense: bool
+
+
+def round_folder(root: Path, server_round: int) -> Path:
+    return root / f"round-{server_round:05d}"
+
+
+def make_private(folder: Path) -> Path:
+    """Create a round's folder so that only its owner can enter it."""
+    with writing(folder):
+        for level in (folder.parent, folder):
+            level.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_round(root: Path, sent: Stored, updates: dict[str, Update]) -> None:
+    """A round that is repeated after a stop replaces its earlier files."""
+    folder = make_private(round_folder(root, sent.round))
+    files = [f"client-{number}.safetensors" for number in range(len(updates))]
+    for file, (client, update) in zip(files, updates.items(), strict=True):
+        about_update = _AboutUpdate(
+            round=sent.round,
+            client=client,
+            examples=update.examples,
+            size=update.size,
+            digest=digest(update.values, update.bitmap),
+            weights_digest=sent.digest,
+            dense=isinstance(update, DenseReply),
+        )
+        tensors = {"values": update.values, "bitmap": update.bitmap}
+        write_tensors(folder / file, tensors, about_update)
+    about = _AboutRound(round=sent.round, layout=sent.layout, digest=sent.digest, files=files)
+    if isinstance(sent, Broadcast):
+        about = about.model_copy(update={"model": sent.model, "protocol": sent.recipe})
+    write_tensors(folder / GLOBAL_FILE, {"weights": sent.weights}, about)
+
+
+def list_rounds(root: Path) -> dict[Path, list[Path]]:
+    """Each captured round's folder, with the files of its updates."""
+    rounds = {}
+    for folder in sorted(root.glob("round-*")):
+        about = read_description(folder / GLOBAL_FILE, _AboutRound)
+        rounds[folder] = [folder / Path(file).name for file in about.files]
+    return rounds
+
+
+def read_broadcast(folder: Path) -> Stored:
+    file = folder / GLOBAL_FILE
+    tensors, about = read_tensors(file, _AboutRound, "weights")
+    sent = Stored(about.round, about.layout, tensors["weights"])
+    if about.model and about.protocol:
+        sent = Broadcast(sent.round, sent.layout, sent.weights, about.model, about.protocol)
+    if sent.digest != about.digest or len(sent.weights) != sent.layout.size:
+        raise BadInputError(f"{file} is damaged: its weights do not match their description.")
+    return sent
+
+
+def read_capture(file: Path, sent: Broadcast) -> Capture:
+    """An update with the weights it answers. Whether it is well formed is the caller's to ask."""
+    tensors, about = read_tensors(file, _AboutUpdate, "values", "bitmap")
+    if about.round != sent.round:
+        raise BadInputError(f"{file} is from round {about.round}, not round {sent.round}.")
+    if about.weights_digest != sent.digest:
+        raise BadInputError(f"{file} answers another model than the one stored beside it.")
+    kind = DenseReply if about.dense else Update
+    update = kind(tensors["values"], tensors["bitmap"], about.size, about.examples)
+    if digest(update.values, update.bitmap) != about.digest:
+        raise BadInputError(f"{file} is damaged: its values do not match their checksum.")
+    return Capture(sent, about.client, update)

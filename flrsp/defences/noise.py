@@ -1,0 +1,27 @@
+"""Gaussian noise on the update, which is the paper's DP baseline.
+
+Nothing is clipped, and the noise's size follows from the private update. So it earns no epsilon.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from flrsp.defences.draft import Draft
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Running statistics get none, since a variance must stay positive."""
+
+    multiple: float
+    """Of the trained values' root mean square."""
+
+    def __call__(self, draft: Draft, generator: np.random.Generator) -> Draft:
+        trained = draft.trained
+        norm = torch.linalg.vector_norm(trained, dtype=torch.float64).item()
+        noise = torch.from_numpy(generator.standard_normal(len(trained), np.float32))
+        size = self.multiple * norm / math.sqrt(len(trained))
+        return draft.with_trained(trained + size * noise.to(trained.device))

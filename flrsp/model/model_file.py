@@ -1,0 +1,49 @@
+"""`model.safetensors`: a trained model's state dict, which timm loads as it is."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from flrsp.config.model_spec import ModelSpec
+from flrsp.errors import BadInputError
+from flrsp.storage.files import replacing
+from flrsp.storage.tensor_files import digest
+
+VERSION = 1
+
+
+def write_model(path: Path, model: nn.Module, spec: ModelSpec, classes: Sequence[str]) -> None:
+    tensors = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
+    metadata = {
+        "version": str(VERSION),
+        "model": spec.model_dump_json(),
+        "classes": json.dumps(classes),
+        "sha256": _checksum(tensors),
+    }
+    with replacing(path) as file:
+        file.write(save(tensors, metadata))
+
+
+def read_state(path: Path) -> dict[str, Tensor]:
+    """Any safetensors file. One of ours is checked against its checksum."""
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise BadInputError(f"{path} is missing, or not a safetensors file ({error}).") from error
+    is_ours = {"model", "classes", "sha256"} <= metadata.keys()
+    if is_ours and metadata["sha256"] != _checksum(tensors):
+        raise BadInputError(f"{path} is damaged: it does not match its checksum.")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    return digest(
+        *(tensors[name].reshape(-1).view(torch.uint8).numpy() for name in sorted(tensors))
+    )

@@ -1,0 +1,68 @@
+"""FLRSP's aggregation: each coordinate is averaged over the clients that shared it."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from flrsp.errors import BadInputError
+from flrsp.rounding import ceil_div
+from flrsp.updates.update import CHUNK, Update, count_bits
+
+MAX_THREADS = 8
+"""Adding is bound by memory, and gains nothing from more."""
+
+
+class Sum:
+    """A round's running sum(w * mask * value) and sum(w * mask). No update is kept or made dense.
+
+    Floats round, so the result depends on the order of `add`, though not on the threads.
+    """
+
+    def __init__(self, size: int):
+        self.numerator = np.zeros(size, np.float32)
+        self.denominator = np.zeros(size, np.float32)
+        self._weights: list[np.float32] = []
+
+    def add(self, update: Update, weight: float) -> None:
+        self._weights.append(np.float32(weight))
+        chunks = ceil_div(update.size, CHUNK)
+        threads = min(torch.get_num_threads(), MAX_THREADS, chunks)
+        bounds = [CHUNK * (chunks * part // threads) for part in range(threads + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(self._add_range, [update] * threads, bounds, bounds[1:]))
+
+    def _add_range(self, update: Update, first: int, last: int) -> None:
+        weight, read = self._weights[-1], count_bits(update.bitmap[: first // 8])
+        for start in range(first, last, CHUNK):
+            numerator = self.numerator[start : start + CHUNK]
+            bits = update.bitmap[start // 8 : (start + CHUNK) // 8]
+            mask = np.unpackbits(bits, count=len(numerator))
+            shared = np.flatnonzero(mask.view(bool))
+            values = update.values[read : read + len(shared)]
+            read += len(shared)
+            np.add.at(numerator, shared, values if weight == 1 else values * weight)
+            self.denominator[start : start + CHUNK] += mask * weight
+
+    def mean(self, unbiased: int = 0, mask_rate: float = 0) -> np.ndarray:
+        """The quotient, with 0 where nobody shared. It uses the sum up.
+
+        The first `unbiased` coordinates are divided by the denominator's expectation instead,
+        sum(w) * (1 - mask_rate), so that on average they take the whole unmasked step.
+        """
+        weights = np.array(self._weights)
+        if not weights.any():
+            raise BadInputError("Every client's weight is 0, so there is nothing to average.")
+        # Only where nobody shared is it smaller than the lightest weight, and there 0 is divided.
+        np.maximum(self.denominator, weights[weights > 0].min(), out=self.denominator)
+        self.denominator[:unbiased] = weights.sum() * (1 - mask_rate)
+        self.numerator /= self.denominator
+        return self.numerator
+
+
+def keep_variances_positive(statistics: Mapping[str, np.ndarray]) -> None:
+    """Adding a change can round a tiny running variance to zero or below."""
+    for name, values in statistics.items():
+        if name.endswith("running_var"):
+            np.maximum(values, np.finfo(values.dtype).tiny, out=values)

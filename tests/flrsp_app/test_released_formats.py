@@ -1,0 +1,153 @@
+"""Everything that release 0.1.0 stored still opens, resumes and audits."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file
+
+from flrsp.attacks import registry
+from flrsp.attacks.inversion.span.attack import Span
+from flrsp.clients.policy import Ledger, permit_update
+from flrsp.config.site import Site
+from flrsp.errors import BadInputError
+from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.result_file import AuditFile
+from flrsp.experiments.audit.runs import audit_run
+from flrsp.experiments.deployment.kit import Address
+from flrsp.experiments.run.preparation import prepare
+from flrsp.experiments.run.report import write_run_report
+from flrsp.experiments.study.grid import read_study
+from flrsp.experiments.study.runner import run_study
+from flrsp.storage.documents import read_document
+from flrsp.storage.run_folder import RunFolder
+from flrsp.storage.tensor_files import digest
+from tests.support.federations import resume, tiny, weights
+from tests.support.fixtures import FIXTURES, unpack_version_1
+from tests.support.other_apps import DESCRIBED, write_photos
+from tests.support.processes import flrsp
+from tests.support.updates import photos
+
+SPAN = AuditOptions.parse({"attacks": "span", "budget": 2, "updates": 1, "example": False})
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    return unpack_version_1(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture
+def stored(unpacked, tmp_path):
+    return shutil.copytree(unpacked, tmp_path / "stored")
+
+
+def test_a_stopped_run_resumes_to_the_releases_model(stored):
+    """Other processors round differently, and AdamW can turn that into a whole step."""
+    got, expected = weights(resume(stored / "stopped")), stored / "stopped-continued.safetensors"
+    misses = [(got[name] - tensor).flatten().abs() for name, tensor in load_file(expected).items()]
+    assert (torch.cat(misses) > 1e-4).float().mean() < 0.01
+
+
+def test_a_stopped_dp_run_keeps_its_accounting(stored):
+    run = RunFolder(stored / "stopped-dp")
+    settings = run.settings_file.read_text()
+    run.settings_file.write_text(settings.replace("dp-epsilon = 4.0", ""))
+    with pytest.raises(BadInputError, match="dp-epsilon"):
+        resume(run.path)
+    run.settings_file.write_text(settings)
+    rows = resume(run.path).metrics()[0]
+    assert [row["clients"] for row in rows] == [3, 0, 3]
+    assert 3.95 < rows[-1]["epsilon"] <= 4
+
+
+def test_a_finished_run_reports_audits_and_starts_another(stored):
+    run = RunFolder(stored / "finished")
+    write_run_report(run)
+    assert "test accuracy" in run.report.read_text()
+    (finding,) = audit_run(run, stored / "again", SPAN).findings
+    assert not finding.problem
+    assert all(attempt.score for attempt in finding.attempts)
+    started = prepare(tiny({"initial-weights": str(run.model)})).model
+    torch.testing.assert_close(started.state_dict(), weights(run))
+
+
+@pytest.mark.parametrize("kind", ["dense", "masked"])
+def test_another_apps_captures_audit(stored, kind, monkeypatch):
+    monkeypatch.setattr(registry, "ATTACKS", [Span(restarts=0)])  # bounded by steps, not by time
+    folders = {
+        "originals": write_photos(stored / "originals", photos(16)[:2]),
+        "strangers": write_photos(stored / "strangers", photos(16)),
+    }
+    options = SPAN.but({"budget": 1e6, "attacks": ""})
+    captures = RunFolder(stored / "other-app" / kind)
+    assert (
+        audit_run(captures, stored / "out", options, typed=DESCRIBED | folders).verdict == "leaks"
+    )
+
+
+def test_an_audit_reads_whole(stored):
+    file = stored / "audit/audit.json"
+    again = json.loads(read_document(file, AuditFile).to_json())
+    for key, value in json.loads(file.read_text()).items():
+        assert again[key] == value
+
+
+def test_a_studys_cells_keep_their_identity_and_their_results(stored):
+    def table():
+        with (stored / "study/results.csv").open() as file:
+            return list(csv.DictReader(file))
+
+    before, started = table(), []
+    cells = read_study(str(stored / "study.toml"), {})
+    assert [cell.id for cell in cells] == [row["id"] for row in before]
+    assert not run_study(cells, stored / "study", 1, lambda done, total, text: started.append(text))
+    assert not any(started)
+    for old, new in zip(before, table(), strict=True):
+        assert old.items() <= new.items()
+
+
+def test_a_cut_audit_of_a_cell_gets_a_message(stored):
+    (file,) = stored.glob("study/cells/*/audit/audit.json")
+    file.write_text(file.read_text()[:200])
+    with pytest.raises(BadInputError, match=r"audit.json is cut off.*Delete it"):
+        run_study(read_study(str(stored / "study.toml"), {}), stored / "study", 1, print)
+
+
+def test_a_ledger_goes_on_from_what_was_spent(stored):
+    file = stored / "dp-ledger.json"
+    before = read_document(file, Ledger)
+    site = Site.parse({"name": "north", "data": "images", "dp-budget": 8, "ledger": str(file)})
+    permit_update(site, tiny({"dp-epsilon": 1}), 20)
+    after = read_document(file, Ledger)
+    assert after.history[:-1] == before.history
+    assert 4 < before.epsilon < after.epsilon
+
+
+def test_a_kit_opens(stored):
+    (stored / "kit/server/server.key").touch()
+    assert Address.read(stored / "kit/server", "server.key").port == 9092
+
+
+def platform():
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    cpu = {key.strip(): value.strip() for key, _, value in lines}
+    return {
+        "torch": torch.__version__,
+        "timm": timm.__version__,
+        "threads": torch.get_num_threads(),
+        "cpu": [cpu.get(key) for key in ("vendor_id", "cpu family", "model")],
+    }
+
+
+@pytest.mark.flower
+def test_the_default_run_gives_the_recorded_model(tmp_path):
+    recorded = json.loads((FIXTURES / "default-model.json").read_text())
+    if platform() != recorded["platform"] or torch.cuda.is_available():
+        pytest.skip("the digest holds on the platform that recorded it")
+    flrsp("run", "--out", tmp_path)
+    tensors = weights(RunFolder(tmp_path))
+    assert digest(*(tensors[name].numpy() for name in sorted(tensors))) == recorded["sha256"]
