@@ -43,6 +43,8 @@ class FlrspClient(NumPyClient):
             bench.store, plan.steps, training.augment, torch_seed(plan.generator)
         )
         vector, loss = bench.trainer.run(self._batches, server_round, plan.backward)
+        if bench.job.sealed:  # the server and the other sites draw the same mask, on their CPUs
+            vector = vector.cpu()
         examples = training.images_in_update(len(own))
         update = bench.defences.apply(vector, bench.network.layout, examples, draws)
         scores = {TRAIN_LOSS: loss} if math.isfinite(loss) else {}

@@ -1,4 +1,4 @@
-"""A ClientApp that passes the server's messages to a node."""
+"""Passing the server's messages to a node."""
 
 from collections.abc import Callable
 from logging import ERROR, WARNING
@@ -9,35 +9,44 @@ from flwr.common import log
 from flwr.common.constant import ErrorCode
 
 from flrsp.clients.node import Node
-from flrsp.clients.reply import RefusalError
-from flrsp.config.job import Job
-from flrsp.errors import FlrspError
+from flrsp.errors import BehindError, FlrspError, RefusalError, printable
 from flrsp.memory import reuse_memory
 
 
 def client_app(node_for: Callable[[Context], Node]) -> ClientApp:
     """The entry point says, by `node_for`, which role its nodes have."""
 
-    def answer(message: Message, context: Context) -> Message:
-        reuse_memory()
-        node = node_for(context)
-        try:
-            return Message(_handle(node, message), reply_to=message)
-        except RefusalError as error:
-            log(WARNING, "Refused: %s", error)
-            reason = f"it refused: {error}"
-        except Exception as error:
-            log(ERROR, "%s", error, exc_info=not isinstance(error, FlrspError))
-            reason = node.role.explain(error)
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
+    def handle(message: Message, context: Context) -> Message:
+        return reply_to(message, node_for(context), context.node_id)
 
     app = ClientApp()
     for register in (app.query(), app.train(), app.evaluate()):
-        register(answer)
+        register(handle)
     return app
 
 
-def _handle(node: Node, message: Message) -> RecordDict:
-    job = Job.from_json(str(message.content["config"]["job"]), "The job")
-    handlers = {"query": node.introduce, "train": node.train, "evaluate": node.evaluate}
-    return handlers[message.metadata.message_type](job, message.content)
+def reply_to(message: Message, node: Node, node_id: int) -> Message:
+    """Whatever the message holds, there is a reply."""
+    reuse_memory()
+    answer = _answer(node, message, node_id)
+    if isinstance(answer, str):
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, answer), reply_to=message)
+    return Message(answer, reply_to=message)
+
+
+def _answer(node: Node, message: Message, node_id: int) -> RecordDict | str:
+    instruction = None
+    answer: RecordDict | str
+    try:
+        instruction = node.role.read(message.content, node_id)
+        answer = node.answer(instruction)
+    except BehindError:
+        answer = BehindError.TEXT
+    except RefusalError as error:
+        log(WARNING, "Refused: %s", printable(error.in_full))
+        answer = f"it refused: {error}"
+    except Exception as error:
+        log(ERROR, "%s", printable(str(error)), exc_info=not isinstance(error, FlrspError))
+        answer = node.role.explain(error)
+    node.role.sending(instruction, answer)
+    return answer

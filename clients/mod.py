@@ -8,12 +8,12 @@ import torch
 from flwr.app import ArrayRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from flrsp.clients.reply import RefusalError, update_records
+from flrsp.clients.reply import update_records
 from flrsp.config.defences import DefenceSettings
-from flrsp.config.site import MIN_IMAGES
+from flrsp.config.floors import GRADIENT_FLOOR
 from flrsp.defences.chain import Chain
 from flrsp.defences.draft import Defence
-from flrsp.errors import BadInputError
+from flrsp.errors import BadInputError, RefusalError
 from flrsp.plugins import load_plugin
 from flrsp.updates import named_arrays, numpy_client, wire
 from flrsp.updates.named_arrays import State
@@ -76,7 +76,8 @@ class FlrspMod:
     def _require_enough(self, examples: int, context: Context) -> None:
         floor = self.min_images
         if floor is None:
-            floor = 0 if _is_simulated(context) else MIN_IMAGES
+            # The mod cannot tell how the app trains, so it takes the higher of the sites' floors.
+            floor = 0 if _is_simulated(context) else GRADIENT_FLOOR
         if examples < floor:
             raise RefusalError(
                 f"FlrspMod refused to send an update made from {examples} image(s), which an "

@@ -1,72 +1,74 @@
 """A client for its whole life."""
 
-from typing import Protocol
+import secrets
+from functools import partial
 
 import numpy as np
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
 
 from flrsp.clients.client import FlrspClient
-from flrsp.clients.holdings import Holdings
-from flrsp.clients.reply import RefusalError, update_records
-from flrsp.clients.workbench import Workbench
+from flrsp.clients.reply import sealed_records, update_records
+from flrsp.clients.role import Role, Scores
 from flrsp.config.job import Job
 from flrsp.memory import drop_old_messages
+from flrsp.messages.instruction import Instruction
+from flrsp.sealing.seal import Unsealed, seal
+from flrsp.seeds import stream_seed
 from flrsp.updates import wire
-from flrsp.updates.update import Update
-
-
-class Role(Protocol):
-    """All that differs between a simulated client and a real site."""
-
-    def holdings(self, job: Job) -> Holdings: ...
-
-    def workbench(self, job: Job) -> Workbench: ...
-
-    def seed(self, job: Job) -> int: ...
-
-    def before_training(self, job: Job) -> None:
-        """Raise a `RefusalError` if no update may be made."""
-
-    def after_training(self, client: FlrspClient, server_round: int, update: Update) -> None: ...
-
-    def before_scoring(self, job: Job) -> None:
-        """Raise a `RefusalError` if no score may leave."""
-
-    def explain(self, error: Exception) -> str:
-        """What the server may know of a failure."""
 
 
 class Node:
     def __init__(self, role: Role):
         self.role = role
 
-    def client(self, job: Job) -> FlrspClient:
-        return FlrspClient(self.role.workbench(job), self.role.holdings(job), self.role.seed(job))
+    def answer(self, instruction: Instruction) -> RecordDict:
+        handlers = {"query": self.introduce, "train": self.train, "evaluate": self.evaluate}
+        return handlers[instruction.order.kind](instruction)
 
-    def introduce(self, job: Job, content: RecordDict) -> RecordDict:
+    def client(self, job: Job, seed: int) -> FlrspClient:
+        return FlrspClient(self.role.workbench(job), self.role.holdings(job), seed)
+
+    def introduce(self, instruction: Instruction) -> RecordDict:
         """Tell the server who this node is. Node ids change between runs; names do not."""
-        holdings = self.role.holdings(job)
-        sizes = {"examples": len(holdings.train), "side": holdings.dataset.side}
-        return RecordDict({"client": ConfigRecord({"name": holdings.name, **sizes})})
+        introduction = self.role.introduce(instruction).to_json()
+        return RecordDict({"client": ConfigRecord({"introduction": introduction})})
 
-    def train(self, job: Job, content: RecordDict) -> RecordDict:
-        self.role.before_training(job)
-        client, server_round = self.client(job), int(str(content["config"]["server-round"]))
+    def train(self, instruction: Instruction) -> RecordDict:
+        job, order = instruction.job, instruction.order
         drop_old_messages()
-        update, scores = client.update(weights_in(content), server_round)
-        self.role.after_training(client, server_round, update)
-        reply = update_records(update)
-        reply["metrics"] = MetricRecord({**scores})
+        weights = self.role.weights(instruction)
+        made = self.role.update(
+            instruction, weights, partial(self._make, job, order.round, weights)
+        )
+        if job.sealed:
+            replica = self.role.replica(job)
+            sealed = seal(made, order.total, weights, replica.layout, job, replica.secret)
+            reply = sealed_records(
+                *sealed, replica.checkpoint() if order.wants_checkpoint else None
+            )
+        else:
+            reply = update_records(made.update)
+        reply["metrics"] = MetricRecord({**made.scores})
         return reply
 
-    def evaluate(self, job: Job, content: RecordDict) -> RecordDict:
-        self.role.before_scoring(job)
-        if not len(self.role.holdings(job).dataset.test):
-            raise RefusalError("this site has no test images")
-        loss, examples, metrics = self.client(job).evaluate([weights_in(content)], {})
-        scores = {"loss": loss, "accuracy": float(metrics["accuracy"]), wire.EXAMPLES: examples}
+    def _make(
+        self, job: Job, server_round: int, weights: np.ndarray, seed: int
+    ) -> tuple[Unsealed, FlrspClient]:
+        client = self.client(job, seed)
+        update, scores = client.update(weights, server_round)
+        name = client.holdings.name
+        mask_seed = stream_seed(seed, "mask", name, server_round)
+        return Unsealed(name, server_round, update, scores, mask_seed, secrets.token_hex()), client
+
+    def evaluate(self, instruction: Instruction) -> RecordDict:
+        weights = self.role.weights(instruction)
+        scores = self.role.scores(
+            instruction, weights, partial(self._score, instruction.job, weights)
+        )
         return RecordDict({"metrics": MetricRecord({**scores})})
 
-
-def weights_in(content: RecordDict) -> np.ndarray:
-    return wire.decode_vector(content.array_records["arrays"]["weights"])
+    def _score(self, job: Job, weights: np.ndarray) -> Scores:
+        if not len(self.role.holdings(job).dataset.test):
+            return {}
+        loss, examples, metrics = self.client(job, seed=0).evaluate([weights], {})
+        return {"loss": loss, "accuracy": float(metrics["accuracy"]), wire.EXAMPLES: examples}

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
-from flwr.app import Context
+from flwr.app import Context, RecordDict
 
 from flrsp.captures.truth import write_truth
-from flrsp.clients.client import FlrspClient
 from flrsp.clients.holdings import Holdings
 from flrsp.clients.node import Node
+from flrsp.clients.role import Make, Role
 from flrsp.clients.workbench import Workbench
 from flrsp.config.cores import Cores
 from flrsp.config.job import Job
@@ -17,8 +18,12 @@ from flrsp.config.settings import Settings
 from flrsp.data.dataset import Dataset, load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
+from flrsp.messages.instruction import Instruction
+from flrsp.messages.introduction import Introduction
+from flrsp.sealing.replica import Replica
+from flrsp.sealing.seal import Unsealed
+from flrsp.sealing.secret import Secret
 from flrsp.storage.run_folder import RunFolder
-from flrsp.updates.update import Update
 
 
 class Simulation:
@@ -28,18 +33,33 @@ class Simulation:
         self.settings, self.dataset, self.run = settings, dataset, run
         self.shares = partition(dataset, settings)
         self._bench: Workbench | None = None
+        self._replica: Replica | None = None
 
     def workbench(self, job: Job) -> Workbench:
         if not self._bench or self._bench.job != job:
             self._bench = Workbench(job, self.dataset, job.device, self.settings.plugins)
         return self._bench
 
+    def replica(self, job: Job) -> Replica:
+        assert self.run is not None
+        if not self._replica or self._replica.job != job:
+            layout = self.workbench(job).network.layout
+            self._replica = Replica(job, layout, Secret.read(self.run.secret))
+        return self._replica
+
 
 @dataclass(frozen=True)
-class Simulated:
+class Simulated(Role):
     simulation: Simulation
     number: int
     cores: Cores | None = None
+
+    def read(self, content: RecordDict, node: int) -> Instruction:
+        return Instruction.read(content)
+
+    def introduce(self, instruction: Instruction) -> Introduction:
+        own = self.holdings(instruction.job)
+        return Introduction(name=own.name, examples=len(own.train), side=own.dataset.side)
 
     def holdings(self, job: Job) -> Holdings:
         simulation = self.simulation
@@ -48,23 +68,17 @@ class Simulated:
     def workbench(self, job: Job) -> Workbench:
         return self.simulation.workbench(job)
 
-    def seed(self, job: Job) -> int:
-        return job.seed
+    def replica(self, job: Job) -> Replica:
+        return self.simulation.replica(job)
 
-    def before_training(self, job: Job) -> None:
+    def update(self, instruction: Instruction, weights: np.ndarray, make: Make) -> Unsealed:
+        settings, run = self.simulation.settings, self.simulation.run
         if self.cores:
-            torch.set_num_threads(self.cores.threads_for(self.number, self.simulation.settings))
-
-    def after_training(self, client: FlrspClient, server_round: int, update: Update) -> None:
-        run = self.simulation.run
-        if run and server_round in self.simulation.settings.capture_rounds:
-            write_truth(run.truth, server_round, str(self.number), update, client.truth())
-
-    def before_scoring(self, job: Job) -> None:
-        """Simulated data has nothing to keep back."""
-
-    def explain(self, error: Exception) -> str:
-        return str(error)
+            torch.set_num_threads(self.cores.threads_for(self.number, settings))
+        made, client = make(instruction.job.seed)
+        if run and made.round in settings.capture_rounds and not instruction.job.sealed:
+            write_truth(run.truth, made.round, made.site, made.update, client.truth())
+        return made
 
 
 def simulated_node(context: Context) -> Node:
@@ -84,7 +98,7 @@ def _simulation(run: RunFolder, run_id: int) -> Simulation:
     """One for each worker and each Flower run."""
     settings, facts = run.settings(), run.facts()
     if settings.on_sites:
-        raise BadInputError("dataset=sites needs real sites; this is a simulation.")
+        raise BadInputError("dataset=sites needs real sites, started with `flrsp join`.")
     dataset = load(settings, facts.model.image_size)
     if dataset.digest != facts.data_digest:
         raise BadInputError(f"The images of {settings.dataset} have changed since the run started.")

@@ -20,6 +20,31 @@ class BadInputError(FlrspError):
     exit_code = 2
 
 
+class RefusalError(FlrspError):
+    """The one kind of failure whose text a site passes on to the server."""
+
+    def __init__(self, text: str, detail: str = ""):
+        super().__init__(text)
+        self.in_full = f"{text}; {detail}" if detail else text
+        """With what only the site's owner may know."""
+
+
+class SealError(RefusalError):
+    """A sealed sum or checkpoint is not what the sites made. That ends the run."""
+
+    OPENING = "the seal is broken"
+
+    def __init__(self, cause: str):
+        super().__init__(f"{self.OPENING}: {cause}")
+        self.cause = cause
+
+
+class BehindError(FlrspError):
+    """A client lacks the weights that a parcel builds on. The server then sends a fuller one."""
+
+    TEXT = "it has lost the weights of the round before"
+
+
 class WorkerLostError(FlrspError):
     """One of a simulation's processes died. Its clients are not at fault, and are asked again."""
 

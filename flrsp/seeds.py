@@ -6,10 +6,14 @@ import secrets
 import numpy as np
 
 
+def stream_seed(seed: int, purpose: str, *keys: int | str) -> int:
+    """It tells nothing of `seed`, nor of any other purpose's draws."""
+    return int.from_bytes(hashlib.sha256(repr((seed, purpose, *keys)).encode()).digest())
+
+
 def stream(seed: int, purpose: str, *keys: int | str) -> np.random.Generator:
     """The generator for one purpose, such as one client's mask in one round."""
-    digest = hashlib.sha256(repr((seed, purpose, *keys)).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest))
+    return np.random.default_rng(stream_seed(seed, purpose, *keys))
 
 
 def fresh_seed() -> int:

@@ -52,6 +52,20 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int, str], None]]:
         yield show
 
 
+def waiting_notes() -> Callable[[dict[str, str]], None]:
+    """A function that says whom the server waits for, each time that this changes."""
+    told: dict[str, str] = {}
+
+    def on_waiting(causes: dict[str, str]) -> None:
+        for site, cause in causes.items():
+            if told.get(site) != cause:
+                say(f"Waiting for {site}: {cause}")
+        told.clear()
+        told.update(causes)
+
+    return on_waiting
+
+
 @contextmanager
 def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
     with progress_bar("Starting Flower") as show:
@@ -59,12 +73,18 @@ def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
         def on_round(row: Row) -> None:
             for client, cause in row.get("left_out", {}).items():
                 say(f"Round {row['round']} left out client {client}: {cause}")
-            scored = "accuracy" in row
-            text = f"Round {row['round']}: accuracy {row['accuracy']:.1%}" if scored else ""
+            for site, cause in row.get("without_model", {}).items():
+                say(f"{site} did not get the final model: {cause}")
             if row.get("lost"):
                 say(f"Round {row['round']} was lost. Its DP budget is spent, so it is skipped.")
-            if text and "epsilon" in row:
-                text += f", epsilon {row['epsilon']:.2f}"
-            show(row["round"], rounds, text)
+            show(row["round"], rounds, _scores(row))
 
         yield on_round
+
+
+def _scores(row: Row) -> str:
+    parts = [f"accuracy {row['accuracy']:.1%}"] if "accuracy" in row else []
+    parts += [f"{site} {own['accuracy']:.1%}" for site, own in row.get("sites", {}).items()]
+    if "epsilon" in row:
+        parts.append(f"epsilon {row['epsilon']:.2f}")
+    return f"Round {row['round']}: {', '.join(parts)}" if parts else ""

@@ -1,30 +1,32 @@
-"""Run a deployment with each party in its own network namespace, and break it on purpose.
+"""Run a sealed deployment with each party in its own network namespace, and break it on purpose.
 
-Needs root, iproute2 and nginx, and takes about eight minutes. From the repository's root:
+Needs root, iproute2 and nginx, and takes about six minutes. From the repository's root:
 
     .venv/bin/python -m scripts.namespaces
 """
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
 
 from flrsp.experiments.runtime.bundle import stage_app
 from flrsp.experiments.runtime.environment import private_home
+from flrsp.sealing.history import SUMS_KEPT
 from flrsp.storage.run_folder import Row, RunFolder
 from tests.support.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
-from tests.support.sites import ON_SITES, write_partitions
+from tests.support.sites import ON_SITES, equip, model_at
 
 SITES = ("0", "1", "2")
-SERVER, TIMEOUT = "10.77.0.1", 35
+SERVER, TIMEOUT = "10.77.0.1", 20
+ROUNDS = 500
+"""A round takes under a second, and the run must outlast every fault."""
 Process = subprocess.Popen[bytes]
 
 
@@ -58,9 +60,7 @@ class Trial:
         self.folder, self.cleanup, self.run = folder, cleanup, RunFolder(folder / "run")
         self.kit, self.seen = folder / "kit", list[Row]()
         flrsp("deploy", "--host", SERVER, "--out", self.kit, *(f"--site={site}" for site in SITES))
-        write_partitions([self.kit / "sites" / site / "images" for site in SITES])
-        for file in self.kit.glob("sites/*/site.toml"):
-            file.write_text(file.read_text().replace("min-images = ", "min-images = 20 # "))
+        self.sites = equip(self.kit, SITES)
 
     def start(self, host: str, log: str, *arguments: object) -> Process:
         command = ["ip", "netns", "exec", namespace(host), str(SCRIPTS / "flrsp")]
@@ -120,13 +120,21 @@ class Trial:
         return " ".join(re.findall(r"[\w'.:/-]+", done.stdout + done.stderr))[:120]
 
 
-def await_work(site: Process) -> None:
-    """Wait until the site is answering a message."""
-    while True:
-        for child in psutil.Process(site.pid).children(recursive=True):
-            if child.is_running() and child.name() == "flwr-clientapp":
-                return
-        time.sleep(0.05)
+def worker_of(site: Process) -> psutil.Process:
+    """Its keeper has the same words in its command, and comes first."""
+    family = psutil.Process(site.pid).children(recursive=True)
+    return [member for member in family if "deployment.worker" in " ".join(member.cmdline())][-1]
+
+
+def pull_the_plug(site: Process) -> None:
+    """Kill all of a site's processes at once, so that none says goodbye."""
+    parent = psutil.Process(site.pid)
+    family = [parent, *parent.children(recursive=True)]
+    for member in family:
+        member.suspend()
+    for member in family:
+        member.kill()
+    site.wait()
 
 
 def everyone(row: Row) -> bool:
@@ -143,26 +151,33 @@ def break_things(trial: Trial) -> None:
         print(
             f"A run submitted from a site to port {port} is refused:", trial.submit_from_site(port)
         )
-    settings = ON_SITES | {"rounds": 1000, "eval-every": 1000, "round-timeout": TIMEOUT}
+    settings = ON_SITES | {"rounds": ROUNDS, "eval-every": ROUNDS, "round-timeout": TIMEOUT}
     run = trial.control("run", *words(settings), "--out", trial.run.path)
     trial.expect("All well", everyone)
 
-    time.sleep(1)
-    await_work(sites["2"])
-    sites["2"].kill()
+    pull_the_plug(sites["2"])
     trial.expect("Site 2 killed mid-round", without("2"))
     sites["2"] = trial.join("2")
     trial.expect("Site 2 restarted", everyone)
 
-    (lock,) = (trial.folder / "cache-1").glob("*.lock")
-    with FileLock(lock):  # the site stays online, but waits for its images
-        trial.expect("Site 1 slower than the timeout", without("1"))
+    worker = worker_of(sites["1"])
+    worker.suspend()  # the site stays online, but does not answer
+    trial.expect("Site 1 slower than the timeout", without("1"))
+    worker.resume()
     trial.expect("Site 1 caught up", everyone)
 
     ip("switch", "link set to-0 down")
     trial.expect("Site 0's link cut", without("0"))
     ip("switch", "link set to-0 up")
     trial.expect("Site 0's link restored", everyone)
+
+    sites["1"].terminate()
+    assert sites["1"].wait(60) == 0
+    away = rounds_done(trial.run) + SUMS_KEPT + 1
+    trial.expect("Site 1 stopped for longer than sums are kept", lambda row: row["round"] > away)
+    shutil.rmtree(trial.sites["1"].path / "jobs")
+    sites["1"] = trial.join("1")
+    trial.expect("Site 1 back without its state", everyone)
 
     server.kill()
     assert run.wait(120) == 1
@@ -176,8 +191,13 @@ def break_things(trial: Trial) -> None:
     print("Two sites left:", trial.log("run").rpartition("Error: ")[2].strip())
     assert "below the quorum" in trial.log("run")
     sites |= {site: trial.join(site) for site in "12"}
-    trial.control("resume", trial.run.path)
+    run = trial.control("resume", trial.run.path)
     trial.expect("Sites back and run resumed", everyone)
+
+    assert run.wait(900) == 0
+    first, *others = (model_at(folder) for folder in trial.sites.values())
+    assert all(other[name].equal(first[name]) for other in others for name in first)
+    print(f"After {rounds_done(trial.run)} rounds, every site has the same model.")
 
 
 if __name__ == "__main__":

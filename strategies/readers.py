@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, RecordDict
 from flrsp.captures.capture import Broadcast, Recipe, Stored
 from flrsp.errors import BadInputError
 from flrsp.strategies.mod_replies import header_in, metric_in, update_in
-from flrsp.strategies.strategy import FlrspStrategy, from_record
+from flrsp.strategies.strategy import FlrspStrategy
 from flrsp.updates import named_arrays, wire
 from flrsp.updates.update import DenseReply, Update
 
@@ -55,10 +55,13 @@ class AppReader:
     strategy: FlrspStrategy
 
     def broadcast(self, server_round: int, arrays: ArrayRecord) -> Broadcast:
-        model, layout = self.strategy.job.model, self.strategy.layout
-        side = max((member.side for member in self.strategy.roster.members.values()), default=0)
-        recipe = Recipe.of(self.strategy.settings, side)
-        return Broadcast(server_round, layout, from_record(arrays), model, recipe)
+        """Of a sealed round, without the weights: the server does not know them."""
+        model, members = self.strategy.model, self.strategy.roster.members.values()
+        side = max((member.side for member in members), default=0) or model.job.model.image_size
+        recipe = Recipe.of(self.strategy.settings, min(side, model.job.model.image_size))
+        weights = np.empty(0, np.float32) if model.job.sealed else model.weights()
+        assert weights is not None
+        return Broadcast(server_round, model.layout, weights, model.job.model, recipe)
 
     def client(self, node: int) -> str:
         if node not in self.strategy.roster.members:
@@ -66,4 +69,4 @@ class AppReader:
         return self.strategy.roster.members[node].name
 
     def update(self, content: RecordDict, sent: Stored) -> Update:
-        return wire.decode_update(content)
+        return self.strategy.model.update_in(content)

@@ -1,146 +1,158 @@
-"""The server's side of a run: rounds, evaluation, checkpoints and the final model."""
+"""The server's side of a run: rounds, evaluation and checkpoints."""
 
 import json
 import math
 import time
+from collections.abc import Callable, Iterable
 from logging import INFO
 
 import numpy as np
-from flwr.app import ConfigRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.common import log
-from flwr.serverapp import Grid
 
-from flrsp.config.job import Job
 from flrsp.config.privacy import epsilon, mechanism
-from flrsp.config.settings import Settings
-from flrsp.data.store import ImageStore
 from flrsp.errors import DIVERGED, FlrspError
 from flrsp.memory import drop_old_messages
-from flrsp.model.model_file import write_model
-from flrsp.model.network import Network
-from flrsp.storage.checkpoint import Checkpoint
 from flrsp.storage.run_folder import Row, RunFolder
-from flrsp.strategies.exchange import exchange
+from flrsp.strategies.exchange import Mailbox
 from flrsp.strategies.readers import AppReader
-from flrsp.strategies.roster import Roster
-from flrsp.strategies.strategy import FlrspStrategy, from_record, to_record
+from flrsp.strategies.strategy import BelowQuorumError, FlrspStrategy
 from flrsp.strategies.tap import Tap
-from flrsp.updates.update import all_finite
+
+Score = Callable[[np.ndarray], dict[str, float]]
+"""The server's own evaluation of some weights. Without test images, it only looks for NaN."""
+TRIES = 3
+"""Of a round that fails because a site went away in the middle of it, as in a restart."""
+SLOW_SECONDS = 60
+"""After so long, the server says whose reply it is waiting for."""
 
 
 class Federation:
     """Drives the strategy from the last checkpoint on; `Strategy.start` always counts from 1."""
 
-    def __init__(
-        self,
-        grid: Grid,
-        run: RunFolder,
-        settings: Settings,
-        job: Job,
-        network: Network,
-        test_images: ImageStore | None,
-    ):
-        self.grid, self.run, self.settings, self.job = grid, run, settings, job
-        self.network, self.test_images = network, test_images
-        self.roster = Roster(job, settings.round_timeout)
-        self.strategy = FlrspStrategy(settings, job, network.layout, self.roster)
-        reader = AppReader(self.strategy)
-        self.tapped = Tap(self.strategy, run.captures, settings.capture_rounds, reader)
-        self.checkpoint = Checkpoint(run.checkpoint)
-        self.finished, self.weights = 0, network.weights.cpu().numpy().copy()
+    def __init__(self, run: RunFolder, strategy: FlrspStrategy, mailbox: Mailbox, score: Score):
+        self.run, self.strategy, self.mailbox, self.score = run, strategy, mailbox, score
+        self.settings, self.model, self.roster = strategy.settings, strategy.model, strategy.roster
+        self.tapped = Tap(strategy, run.captures, self.settings.capture_rounds, AppReader(strategy))
+        self._waiting_for: dict[str, str] | None = None
 
     def train(self) -> None:
-        if self.run.checkpoint.exists():
-            self.finished, self.weights = self.checkpoint.load()
+        model, settings = self.model, self.settings
         spent = self._record_spent_rounds()
-        self.run.rewind_metrics(self.finished)
-        self.roster.wait_for(self.grid, self.settings.clients)
-        self.roster.available(self.grid)  # start-up is no part of round 1's time
-        while self.finished < self.settings.rounds:
-            if self.finished < spent:
-                self._skip(self.finished + 1)
+        self.run.rewind_metrics(model.round)
+        next_round = min(model.round + 1, settings.rounds)
+        self.roster.wait_for(settings.clients, next_round, self._tell_waiting)
+        self._finish_last_round_again()
+        while model.round < settings.rounds:
+            if model.round < spent:
+                model.round += 1
+                self._finish({"seconds": 0.0, "clients": 0, "upload_bytes": 0, "lost": True})
             else:
-                self._round(self.finished + 1)
-        self.checkpoint.save(self.finished, self.weights)
-        self.network.load(self.weights)
-        if not self.network.gives_numbers():
-            raise self._diverged(self.finished)
-        write_model(self.run.model, self.network.model, self.job.model, self.job.classes)
+                self._finish(self._round(model.round + 1))
+        model.save()
 
     def _record_spent_rounds(self) -> int:
-        """Under DP, the rounds that clients may have answered. Asking again would spend twice."""
+        """Under DP, the rounds that cannot be asked again without spending twice."""
         if not self.settings.dp_epsilon:
             return 0
-        spent = self.run.rounds_spent(self.finished)
+        spent = min(self.run.rounds_spent(self.model.round), self.settings.rounds)
         self.run.mark_spent(spent)
-        return spent
+        sites_resend = self.settings.on_sites and self.run.facts().job is not None
+        return self.model.round if sites_resend and spent == self.model.round + 1 else spent
 
-    def _skip(self, server_round: int) -> None:
-        empty = {"seconds": 0.0, "clients": 0, "upload_bytes": 0, "lost": True}
-        self._finish({"round": server_round, **empty}, self.weights)
+    def _finish_last_round_again(self) -> None:
+        """A sealed sum is stored before its round is evaluated, so a stop can fall in between."""
+        rows = self.run.metrics()[0]
+        if self.model.round > (rows[-1]["round"] if rows else 0) and self.model.last_metrics:
+            self._finish({"seconds": 0.0, **self.model.last_metrics})
 
-    def _round(self, server_round: int) -> None:
-        started = time.perf_counter()
+    def _round(self, server_round: int) -> Row:
+        for tries_left in reversed(range(TRIES)):
+            self.roster.wait_for(self.settings.quorum or 1, server_round, self._tell_waiting)
+            try:
+                return self._try_round(server_round)
+            except FlrspError as error:
+                self.model.save()
+                may_pass = isinstance(error, BelowQuorumError) and self.strategy.lost_contact
+                if not may_pass or not tries_left:
+                    raise
+        raise AssertionError("the last try returns or raises")
+
+    def _try_round(self, server_round: int) -> Row:
+        started, grid = time.perf_counter(), self.mailbox.grid
         drop_old_messages()
+        messages = self.tapped.configure_train(server_round, ArrayRecord(), ConfigRecord(), grid)
         if self.settings.dp_epsilon:
             self.run.mark_spent(server_round)
-        sent = to_record(self.weights)
-        messages = self.tapped.configure_train(server_round, sent, ConfigRecord(), self.grid)
-        replies = exchange(self.grid, messages, self.settings.round_timeout)
-        try:
-            arrays, metrics = self.tapped.aggregate_train(server_round, replies)
-        except FlrspError:
-            self.checkpoint.save(self.finished, self.weights)
-            raise
-        assert arrays is not None
-        row: Row = {
-            "round": server_round,
-            "seconds": time.perf_counter() - started,
-            **(metrics or {}),
-        }
+        _, metrics = self.tapped.aggregate_train(server_round, self._exchange(messages))
+        row: Row = {"seconds": time.perf_counter() - started, **(metrics or {})}
         if self.strategy.left_out:
             row["left_out"] = self.strategy.left_out
-        self._finish(row, from_record(arrays))
+        return row
 
-    def _finish(self, row: Row, weights: np.ndarray) -> None:
-        server_round = row["round"]
+    def _exchange(self, messages: Iterable[Message]) -> Iterable[Message]:
+        def on_wait(seconds: float, questions: list[Message]) -> None:
+            if self.settings.on_sites and seconds > SLOW_SECONDS:
+                slow = [name for name, asked in self.strategy.asked.items() if asked in questions]
+                self._tell_waiting(dict.fromkeys(slow, "it has yet to reply"))
+
+        timeout = self.settings.round_timeout
+        yield from self.mailbox.exchange(messages, timeout, self.strategy.ask_again, on_wait)
+        self._tell_waiting({})
+
+    def _tell_waiting(self, causes: dict[str, str]) -> None:
+        if self.settings.on_sites and causes != self._waiting_for:
+            self.run.write_waiting(causes)
+            self._waiting_for = causes
+            for site, cause in causes.items():
+                log(INFO, "Waiting for %s: %s", site, cause)
+
+    def _finish(self, row: Row) -> None:
+        row = {"round": self.model.round, **row}
         if self.settings.dp_epsilon:
-            row["epsilon"] = self._epsilon(server_round)
-        if self.settings.evaluates(server_round):
-            row |= self._evaluate(server_round, weights)
-        self.finished, self.weights = server_round, weights
+            row["epsilon"] = self._epsilon()
+        if self.settings.evaluates(self.model.round):
+            row |= self._evaluate()
         self.run.append_metrics(row)  # before the checkpoint: a resume drops lines, never adds
-        cannot_be_repeated = self.settings.dp_epsilon or self.settings.on_sites
-        if cannot_be_repeated or self.checkpoint.is_due():
-            self.checkpoint.save(self.finished, self.weights)
+        can_be_repeated = not self.settings.dp_epsilon and not self.settings.on_sites
+        self.model.save(only_if_due=can_be_repeated)
         log(INFO, "%s", json.dumps(row))
 
-    def _epsilon(self, rounds: int) -> float:
+    def _epsilon(self) -> float:
         """The most that any client has spent, as if it had taken part in every round."""
-        training = self.job.training
-        sizes = {member.examples for member in self.roster.members.values()} - {0}
-        spent = (mechanism(training, images).spending(rounds) for images in sizes)
+        training, sizes = self.model.job.training, self.roster.sizes - {0}
+        spent = (mechanism(training, images).spending(self.model.round) for images in sizes)
         budget = training.dp_epsilon or 0.0
         return max((epsilon([each], training.dp_delta) for each in spent), default=budget)
 
-    def _evaluate(self, server_round: int, weights: np.ndarray) -> Row:
-        if not all_finite(weights[: self.network.layout.shared_size]):
-            raise self._diverged(server_round)
-        if self.test_images:
-            self.network.load(weights)
-            batches = self.test_images.test_batches(self.job.model.image_size)
-            scores: Row = self.network.evaluate(batches)
-        else:
-            arrays, config = to_record(weights), ConfigRecord()
-            messages = self.strategy.configure_evaluate(server_round, arrays, config, self.grid)
-            replies = exchange(self.grid, messages, self.settings.round_timeout)
-            scores = dict(self.strategy.aggregate_evaluate(server_round, replies) or {})
-        if not all(map(math.isfinite, scores.values())):
-            raise self._diverged(server_round)
+    def _evaluate(self) -> Row:
+        weights = self.model.weights()
+        scores: Row = self.score(weights) if weights is not None else {}
+        self._require_finite(scores)
+        is_last = self.model.round == self.settings.rounds
+        if self.settings.on_sites and (is_last or not self.settings.test_data):
+            scores |= self._evaluate_at_sites(is_last)
         return scores
 
-    def _diverged(self, server_round: int) -> FlrspError:
-        return FlrspError(
-            f"{DIVERGED}: after round {server_round} the model gives NaN or infinite "
-            f"values. Start a new run with a learning rate below lr={self.settings.lr:g}."
+    def _evaluate_at_sites(self, is_last: bool) -> Row:
+        strategy, server_round, grid = self.strategy, self.model.round, self.mailbox.grid
+        self.roster.wait_for(0, server_round, self._tell_waiting)
+        messages = strategy.configure_evaluate(server_round, ArrayRecord(), ConfigRecord(), grid)
+        scores: Row = dict(
+            strategy.aggregate_evaluate(server_round, self._exchange(messages)) or {}
         )
+        self._require_finite(scores)
+        if strategy.asked and all(DIVERGED in strategy.unscored.get(c, "") for c in strategy.asked):
+            self._require_finite({"loss": math.nan})
+        if finite := {c: s for c, s in strategy.site_scores.items() if math.isfinite(s["loss"])}:
+            scores["sites"] = finite
+        if is_last and (missed := self.roster.absent() | strategy.unscored):
+            scores["without_model"] = missed
+        return scores
+
+    def _require_finite(self, scores: dict[str, float]) -> None:
+        if not all(map(math.isfinite, scores.values())):
+            raise FlrspError(
+                f"{DIVERGED}: after round {self.model.round} the model gives NaN or infinite "
+                f"values. Start a new run with a learning rate below lr={self.settings.lr:g}."
+            )

@@ -15,6 +15,7 @@ from flrsp.experiments.audit.examination import examine
 from flrsp.experiments.audit.findings import Audit, Finding
 from flrsp.experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
 from flrsp.experiments.audit.report import write_audit_report
+from flrsp.experiments.audit.sealed import examine_sealed
 from flrsp.storage.documents import write_document
 from flrsp.storage.files import writing
 from flrsp.tensors import pick_device
@@ -42,6 +43,10 @@ class Auditor:
         self.audit = Audit()
 
     def examine_round(self, sent: Broadcast, cases: Iterable[Case]) -> None:
+        if sent.sealed:
+            self.audit.findings += [examine_sealed(capture) for capture, _ in cases]
+            self.audit.knowledge = {"Model": sent.model.name, **sent.recipe.settings}
+            return
         if sent.recipe.side < SMALLEST_SIDE:
             raise BadInputError(f"Images under {SMALLEST_SIDE} px cannot be scored by SSIM.")
         findings = []

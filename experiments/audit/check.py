@@ -21,7 +21,7 @@ def check_update(
 ) -> Audit:
     """Round 1 of each client that has images, made by the same code that answers a server."""
     if settings.on_sites:
-        raise BadInputError("Set dataset to the folder of this site's own images.")
+        raise BadInputError("Give --site, or set dataset to the folder of this site's own images.")
     prepared = prepare(settings)
     assert prepared.dataset is not None
     simulation, sent = Simulation(prepared.settings, prepared.dataset), prepared.first_broadcast()
@@ -29,7 +29,7 @@ def check_update(
     numbers = numbers[: options.updates]
 
     def case(number: int) -> Case:
-        client = Node(Simulated(simulation, number)).client(prepared.job)
+        client = Node(Simulated(simulation, number)).client(prepared.job, settings.seed)
         return Capture(sent, str(number), client.update(sent.weights, 1)[0]), client.truth()
 
     auditor = Auditor(options, len(numbers), 1, on_progress)

@@ -53,6 +53,7 @@ class Finding:
     """Those that a reconstruction was matched to."""
     problem: str = ""
     """Why the update could not be attacked or scored."""
+    sealed: bool = False
 
     @property
     def leaks(self) -> bool:
@@ -136,6 +137,12 @@ class Audit:
                 f"of up to {auc:.2f}, where chance is 0.50."
             )
         updates = "1 update" if total == 1 else f"{total} updates"
+        if all(finding.sealed for finding in self.findings):
+            return self._doubt() or (
+                f"The {updates} examined {'is' if total == 1 else 'are'} sealed: the values look "
+                "uniform, and the server had no weights to attack. This does not cover a server "
+                "that gets the sites' secret; `flrsp check` at a site does."
+            )
         return self._doubt() or (
             f"No attack rebuilt an image from the {updates}, though a "
             "single undefended image was rebuilt on the same weights; a stronger attack or more "
@@ -149,7 +156,7 @@ class Audit:
             if finding.problem:
                 return f"The update of {where} cannot be judged: {finding.problem}."
             control = self.controls.get(finding.round)
-            if not control or not control.vouches_for(finding):
+            if not finding.sealed and not (control and control.vouches_for(finding)):
                 return (
                     f"The attacks on {where} found nothing, but they did not rebuild a single "
                     "undefended image on the same weights either; try a larger budget."
@@ -167,5 +174,6 @@ class Audit:
                 for row in control.picture_results()
             ],
             examples=[row for example in self.examples for row in example.picture_results()],
+            sealed=all(finding.sealed for finding in self.findings),
             membership=[row for finding in self.findings for row in finding.membership_results()],
         )

@@ -45,7 +45,9 @@ def write_audit_report(audit: Audit, out: Path) -> None:
 
 
 def _outcome(finding: Finding) -> str:
-    return "leaks" if finding.leaks else finding.problem or "nothing rebuilt"
+    if finding.leaks:
+        return "leaks"
+    return finding.problem or ("sealed" if finding.sealed else "nothing rebuilt")
 
 
 def _label(attempt: Attempt) -> str:

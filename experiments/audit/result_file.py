@@ -46,4 +46,5 @@ class AuditFile(Document):
     results: list[PictureResult]
     controls: list[ControlResult]
     examples: list[PictureResult]
+    sealed: bool = False
     membership: Sequence[MembershipResult] = ()

@@ -63,6 +63,8 @@ class _Source:
 
     def _with_own_model(self, sent: Broadcast) -> Broadcast:
         """A capture may come from anyone, so a plug-in is imported only if the auditor names it."""
+        if sent.sealed:
+            return sent
         if not is_plugin(sent.model.name):
             if self.typed:
                 raise BadInputError("These captures describe their model. Leave out KEY=VALUE.")

@@ -1,62 +1,84 @@
-"""A round over TLS on loopback, with a real SuperLink and three SuperNodes."""
+"""A sealed round over TLS on loopback, with a real SuperLink and three sites."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 from flrsp.config.settings import Settings
 from flrsp.data.export import write_images
 from flrsp.experiments.bench.comparison import Comparison
-from flrsp.experiments.bench.workloads import BASE, Workload, seconds
+from flrsp.experiments.bench.sealing import sealing
+from flrsp.experiments.bench.workloads import BASE, Workload
 from flrsp.experiments.deployment.kit import Address, write_kit
+from flrsp.experiments.deployment.launch import launch_on_sites
 from flrsp.experiments.deployment.server import running_server
-from flrsp.experiments.run.launcher import launch
-from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.deployment.site_host import GOODBYE_SECONDS
+from flrsp.experiments.run.start import start_run
 from flrsp.experiments.runtime.environment import private_home
 from flrsp.experiments.runtime.processes import await_port, free_port, kept
+from flrsp.sealing.secret import Secret
 from flrsp.storage.files import write_text
 from flrsp.storage.run_folder import RunFolder
+from flrsp.storage.server_folder import ServerFolder
+from flrsp.storage.site_folder import SiteFolder
 
-JOB = {"model": "resnet34", "image-size": 32, "clients": 3, "rounds": 4}
+JOB = {"model": "resnet34", "image-size": 32, "clients": 3}
+ROUNDS, STOCK_ROUNDS = 8, 4
+FLRSP = [sys.executable, "-c", "from flrsp_app.cli import main; main()"]
+POLICY = 'name = "{name}"\ndata = "images"\nmin-images = 1\napproval = "automatic"\n'
 
 
 def deployment(scratch: Path) -> Iterator[Comparison]:
-    job = Workload(scratch, JOB | {"max-train": 384})
+    job = Workload(scratch, JOB | {"max-train": 384, "rounds": STOCK_ROUNDS})
     kit, port, log = job.folder / "kit", free_port(), job.folder / "parties.log"
     local = {"host": "127.0.0.1", "listen": "127.0.0.1", "port": port, "control-port": free_port()}
     write_kit(kit, Address.parse(local), list("012"))
-    with ExitStack() as parties:
+    server, secret = ServerFolder(kit / "server"), Secret.new()
+    sites = [SiteFolder(kit / "sites" / name) for name in "012"]
+    for site, own in zip(sites, job.shares, strict=True):
+        write_images(site.path / "images", job.dataset, own, job.dataset.test)
+        write_text(site.config, POLICY.format(name=site.path.name))
+        secret.write(site.secret)
 
-        def start(*arguments: str) -> None:
-            command = [sys.executable, "-c", "from flrsp_app.cli import main; main()", *arguments]
-            await_port(
-                port,
-                parties.enter_context(kept(command, *parties.enter_context(private_home()), log)),
-                log,
-            )
+    def start(parties: ExitStack, command: list[str]) -> None:
+        home, environment = parties.enter_context(private_home())
+        process = parties.enter_context(kept(command, home, environment, log, 2 * GOODBYE_SECONDS))
+        await_port(port, process, log)
 
-        start("serve", str(kit / "server"))
-        for number, own in enumerate(job.shares):
-            site = kit / "sites" / str(number)
-            write_images(site / "images", job.dataset, own, job.dataset.test)
-            write_text(site / "site.toml", f'name = "{number}"\ndata = "images"\nmin-images = 1\n')
-            start("join", str(site))
-        run, sites = (
-            RunFolder(job.folder / "deployed"),
-            {"dataset": "sites", "classes": job.dataset.classes},
-        )
-        start_run(Settings.parse(BASE | JOB | sites), run)
-        with running_server(kit / "server") as link:
-            launch(
-                link, run, lambda row: None, components={"clientapp": "flrsp_app.client:site_app"}
-            )
+    run, ended = RunFolder(job.folder / "deployed"), list[float]()
+    on_sites = {"dataset": "sites", "classes": job.dataset.classes, "rounds": ROUNDS}
+    start_run(Settings.parse(BASE | JOB | on_sites), run)
+    with ExitStack() as serving:
+        start(serving, [*FLRSP, "serve", str(server.path)])
+        with ExitStack() as ours:
+            for site in sites:
+                start(ours, [*FLRSP, "join", str(site.path)])
+            launch_on_sites(server, run, lambda row: ended.append(time.perf_counter()))
+        with ExitStack() as theirs, running_server(server) as link:
+            for site in sites:
+                start(theirs, _stock_supernode(site, port))
             stock = job.stock_on(link)
-    rows = run.metrics()[0][1:]
-    yield Comparison(
-        "Deployed round, ResNet34, 3 sites", seconds(rows), "stock Flower", stock["seconds"]
-    )
-    uploads = [round(row["upload_bytes"] / 1e6) for row in rows]
-    yield Comparison(
-        "Its uploads", uploads, "stock Flower", [round(stock["upload_bytes"] / 1e6)], "MB"
-    )
+    # From the end of one round to that of the next, with its checkpoint. The last also evaluates.
+    seconds = [end - start for start, end in pairwise(ended[:-1])]
+    work = "Sealed round, ResNet34, 3 sites"
+    yield Comparison(work, seconds, "stock Flower", stock["seconds"])
+    uploads = [round(row["upload_bytes"] / 1e6) for row in run.metrics()[0]]
+    dense = round(stock["upload_bytes"] / 1e6)
+    yield Comparison("Its uploads", uploads, "stock Flower", [dense], "MB")
+    if find_spec("tenseal"):
+        yield from sealing(scratch)
+
+
+def _stock_supernode(site: SiteFolder, port: int) -> list[str]:
+    """As in Flower's docs: it runs the server's bundle, in a new process for each message."""
+    return [
+        *("flower-supernode", "--superlink", f"127.0.0.1:{port}"),
+        *("--root-certificates", str(site.authority)),
+        *("--auth-supernode-private-key", str(site.key)),
+        *("--host", "127.0.0.1", "--port", str(free_port())),
+        *("--node-config", f"partition-id={site.path.name}"),
+    ]

@@ -4,18 +4,18 @@ import numpy as np
 from flwr.app import RecordDict
 
 from flrsp.clients.handlers import client_app
-from flrsp.clients.node import Node, weights_in
+from flrsp.clients.node import Node
 from flrsp.clients.reply import update_records
 from flrsp.clients.simulated import simulated_node
-from flrsp.config.job import Job
 from flrsp.memory import drop_old_messages
+from flrsp.messages.instruction import Instruction
 
 
 class IdleNode(Node):
-    def train(self, job: Job, content: RecordDict) -> RecordDict:
-        bench = self.role.workbench(job)
+    def train(self, instruction: Instruction) -> RecordDict:
+        bench = self.role.workbench(instruction.job)
         drop_old_messages()
-        bench.network.load(weights_in(content))
+        bench.network.load(self.role.weights(instruction))
         layout = bench.network.layout
         vector = bench.network.weights[: layout.shared_size]
         return update_records(

@@ -36,7 +36,7 @@ def train(message: Message, context: Context) -> Message:
     model = timm.create_model(config["model"], num_classes=10)
     model.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
     model.to(device).train()
-    number = int(context.node_config.get("partition-id", context.node_config.get("name", 0)))
+    number = int(context.node_config["partition-id"])
     images = _partition(config["data"], number, config["image-size"])
     kind = torch.optim.SGD if config["steps"] == 1 else torch.optim.AdamW
     optimizer, total = kind(model.parameters(), lr=1e-4), 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from flrsp.errors import BadInputError, nearest
-from flrsp.experiments.bench import attack, deployed, parts, rounds, scaling
+from flrsp.experiments.bench import attack, deployed, parts, rounds, scaling, sealing
 from flrsp.experiments.bench.comparison import HEADER, Comparison
 from flrsp.experiments.deployment.proxy import find_nginx
 
@@ -23,6 +23,7 @@ CASES: dict[str, Callable[[Path], Iterator[Comparison]]] = {
     "long": scaling.long_run,
     "audit": attack.audit,
     "deployment": deployed.deployment,
+    "sealing": sealing.sealing,
 }
 
 
@@ -33,6 +34,7 @@ def run_benchmarks(names: Sequence[str], say: Callable[[str], None]) -> None:
     needs = {
         "gpu": ("a GPU", torch.cuda.is_available()),
         "audit": ("the package breaching", find_spec("breaching")),
+        "sealing": ("the package tenseal", find_spec("tenseal")),
         "deployment": ("nginx", find_nginx()),
     }
     missing = {name: what for name, (what, there) in needs.items() if not there}

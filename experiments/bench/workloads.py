@@ -17,7 +17,7 @@ from flrsp.errors import FlrspError
 from flrsp.experiments.bench import stock_app
 from flrsp.experiments.bench.comparison import timed
 from flrsp.experiments.run.launcher import OnRound, launch, simulating
-from flrsp.experiments.run.preparation import start_run
+from flrsp.experiments.run.start import start_run
 from flrsp.experiments.runtime.bundle import flower_table, stage_app
 from flrsp.experiments.runtime.resources import size_clients
 from flrsp.experiments.runtime.superlink import SuperLink, private_superlink

@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+from flrsp.config.site import MAX_SITES
 from flrsp.errors import FlrspError
 from flrsp.experiments.deployment.kit import Address
 
@@ -22,11 +23,26 @@ NODE_ROUTES = (
     "pull-object",
     "confirm-message-received",
 )
+PER_SITE = 6
+"""Connections: two each for uploads and downloads, one for polling and one for the heartbeat."""
+SITES_BEHIND_ONE_ADDRESS = 10
+LIMITS = {
+    "requests": PER_SITE * MAX_SITES,
+    "from_one_address": PER_SITE * SITES_BEHIND_ONE_ADDRESS,
+    "connections": 4 * PER_SITE * MAX_SITES,  # each has one to the SuperLink, and some are idle
+    "files": 5 * PER_SITE * MAX_SITES,
+    "body": "6m",  # Flower sends chunks of 5 MiB, and reads a body before it authenticates
+}
 CONFIG = """daemon off;
 pid nginx.pid;
-events {{}}
+worker_rlimit_nofile {files};
+events {{ worker_connections {connections}; }}
 http {{
     access_log off;
+    server_tokens off;
+    limit_conn_zone $binary_remote_addr zone=address:1m;
+    limit_conn_zone $server_port zone=everyone:64k;
+    client_header_timeout 10s; keepalive_timeout 30s; reset_timedout_connection on;
     client_body_temp_path temp; proxy_temp_path temp;
     fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
     upstream superlink {{
@@ -38,7 +54,8 @@ http {{
         ssl_certificate server.pem;
         ssl_certificate_key server.key;
         ssl_protocols TLSv1.2 TLSv1.3;
-        client_max_body_size 64m;
+        client_max_body_size {body};
+        limit_conn address {from_one_address}; limit_conn everyone {requests};
         proxy_http_version 1.1;
         proxy_set_header Connection "";
         proxy_buffering off;
@@ -69,5 +86,5 @@ def proxy_command(folder: Path, address: Address, home: Path) -> list[str]:
     )
     for name in ("server.pem", "server.key"):
         (home / name).symlink_to(folder / name)
-    (home / "nginx.conf").write_text(CONFIG.format(address=address, routes=routes))
+    (home / "nginx.conf").write_text(CONFIG.format(address=address, routes=routes, **LIMITS))
     return [nginx, "-e", "stderr", "-p", str(home), "-c", str(home / "nginx.conf")]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from flrsp.config.model_spec import ModelSpec
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.model.build import build, usual_size
+from flrsp.model.build import seeded_model, usual_size
 from flrsp.model.model_file import read_state
 from flrsp.plugins import is_plugin
 
@@ -18,8 +18,9 @@ QUOTED = 300
 
 def initial_model(settings: Settings, spec: ModelSpec, resuming: bool = False) -> nn.Module:
     """A checkpoint replaces the weights, so resuming loads none."""
-    torch.manual_seed(settings.seed)
-    model = build(spec, settings.plugins, settings.pretrained and not resuming)
+    model = seeded_model(
+        spec, settings.seed, settings.plugins, settings.pretrained and not resuming
+    )
     if settings.initial_weights and not resuming:
         try:
             model.load_state_dict(read_state(Path(settings.initial_weights)))

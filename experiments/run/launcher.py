@@ -14,6 +14,7 @@ from flrsp.memory import REUSE_MEMORY
 from flrsp.storage.run_folder import Row, RunFolder
 
 OnRound = Callable[[Row], None]
+OnWaiting = Callable[[dict[str, str]], None]
 RESTARTS = 2
 """In one round. A worker that keeps dying lacks memory, and starting again will not help."""
 
@@ -50,13 +51,14 @@ def launch(
     config: Mapping[str, Any] | None = None,
     federation: str = "",
     components: Mapping[str, str] | None = None,
+    on_waiting: OnWaiting = lambda causes: None,
 ) -> None:
     table = flower_table()
     table["components"] |= components or {}
     app = stage_app(link.home / "app", table)
     run_id = link.submit(app, {"out": str(run.path), "resume": True, **(config or {})}, federation)
     try:
-        _follow(link, run_id, run, on_round)
+        _follow(link, run_id, run, on_round, on_waiting)
     except KeyboardInterrupt:
         if not federation:  # a server outlives this command, and so would the run
             link.flwr("stop", run_id)
@@ -66,7 +68,9 @@ def launch(
             log.write(link.log.read_bytes())
 
 
-def _follow(link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound) -> None:
+def _follow(
+    link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound, on_waiting: OnWaiting
+) -> None:
     """Pass on each round's metrics until the run has finished, or raise why it has not."""
     offset, known_file, ended = 0, None, False
     with link.following(run_id) as follower:
@@ -79,6 +83,7 @@ def _follow(link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound) -> 
             rows, offset = run.metrics(offset)
             for row in rows:
                 on_round(row)
+            on_waiting(run.waiting())
     if not run.report.exists():
         cause = link.failure(run_id)
         if WorkerLostError.OPENING in cause:

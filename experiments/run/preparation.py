@@ -12,6 +12,7 @@ from flrsp.config.job import Job
 from flrsp.config.privacy import mechanism
 from flrsp.config.schedule import default_lr
 from flrsp.config.settings import Settings
+from flrsp.config.site import MAX_SITES
 from flrsp.data.dataset import Dataset, load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
@@ -21,9 +22,7 @@ from flrsp.model.build import build, describe, usual_size
 from flrsp.model.layout import Layout
 from flrsp.model.names import require_known_model
 from flrsp.plugins import find_plugin
-from flrsp.storage.checkpoint import Checkpoint
 from flrsp.storage.run_facts import RunFacts
-from flrsp.storage.run_folder import RunFolder
 from flrsp.tensors import pick_device
 
 SITE_TIMEOUT = 3600
@@ -63,6 +62,7 @@ class Prepared:
             model=self.job.model,
             shared_values=self.layout.shared_size,
             defences=self.job.training.defence,
+            job=self.job,
             started_with=self.settings.values(),
             **about_data,
         )
@@ -71,6 +71,8 @@ class Prepared:
 def prepare(settings: Settings, resuming: bool = False) -> Prepared:
     """Decode the data, build the model and fill in the settings that were left unset."""
     require_known_model(settings.model)
+    if settings.on_sites and settings.clients > MAX_SITES:
+        raise BadInputError(f"A federation may have {MAX_SITES} sites.")
     for reference in settings.defence:
         find_plugin("defence", reference, settings.plugins)
     pick_device(settings.device)
@@ -94,7 +96,12 @@ def prepare(settings: Settings, resuming: bool = False) -> Prepared:
 def _with_site_defaults(settings: Settings, image_size: int) -> Settings:
     """Sites can be absent, so neither the quorum nor the wait may depend on who shows up."""
     quorum = math.ceil(settings.sampled(settings.clients) / 2)
-    defaults = {"image-size": image_size, "quorum": quorum, "round-timeout": SITE_TIMEOUT}
+    defaults = {
+        "image-size": image_size,
+        "quorum": quorum,
+        "round-timeout": SITE_TIMEOUT,
+        "sealed": True,
+    }
     return Settings.parse(defaults | settings.values())
 
 
@@ -109,30 +116,3 @@ def _server_data(settings: Settings, largest_side: int) -> Dataset | None:
             f"to test on. It has {len(dataset.labels)} images of {', '.join(dataset.classes)}."
         )
     return dataset
-
-
-def start_run(settings: Settings, run: RunFolder) -> Prepared:
-    run.require_unused()
-    prepared = prepare(settings)
-    run.create(prepared.settings, prepared.facts())
-    return prepared
-
-
-def reopen_run(run: RunFolder) -> Prepared:
-    """Prepare a stored run again. Refuse it if it is damaged, or if anything has changed."""
-    settings, facts = run.settings(), run.facts()
-    if edited := facts.edited_settings(settings):
-        raise BadInputError(
-            f"{run.path} cannot be resumed: {', '.join(edited)} in settings.toml must be as when "
-            "the run started."
-        )
-    run.metrics()
-    if run.checkpoint.exists():
-        Checkpoint(run.checkpoint).load()
-    prepared = prepare(settings, resuming=run.checkpoint.exists())
-    if changed := facts.changed_inputs(prepared.facts()):
-        raise BadInputError(
-            f"{run.path} cannot be resumed: its data or its model has changed since it started "
-            f"({', '.join(changed)})."
-        )
-    return prepared

@@ -27,6 +27,9 @@ def write_run_report(run: RunFolder) -> None:
     if "epsilon" in rows[-1]:
         curves["Epsilon spent"] = {"epsilon": series(rows, "epsilon")}
     for title, lines in curves.items():
+        lines = {label: line for label, line in lines.items() if len(line[0])}
+        if not lines:
+            continue
         with chart(charts, title, "round") as axes:
             for label, (x, y) in lines.items():
                 axes.plot(x, y, label=label, marker="." if len(x) < 40 else "")
@@ -41,6 +44,10 @@ def write_run_report(run: RunFolder) -> None:
         "sent": sent[-1],
         "dense": dense[-1],
         "charts": charts,
+        "sites": {
+            site: f"{own['accuracy']:.1%} of {own['num-examples']:,.0f} test images"
+            for site, own in rows[-1].get("sites", {}).items()
+        },
         "left_out": {f"Client {c}: {why}": f"{n} round(s)" for (c, why), n in causes.items()},
         "data": {
             "Classes": facts.classes,

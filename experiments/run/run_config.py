@@ -7,7 +7,8 @@ from typing import Any
 from flrsp.config.files import anchored
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
-from flrsp.experiments.run.preparation import Prepared, reopen_run, start_run
+from flrsp.experiments.run.preparation import Prepared
+from flrsp.experiments.run.start import reopen_run, start_run
 from flrsp.experiments.runtime.bundle import LAUNCH_KEYS
 from flrsp.storage.run_folder import RunFolder
 

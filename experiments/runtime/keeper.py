@@ -2,7 +2,7 @@
 
 The launcher holds the other end of that pipe, so this also happens when the launcher is killed.
 Flower and Ray detach their children, which a process group would therefore miss.
-Usage: python keeper.py SCRATCH_FOLDER COMMAND [ARGUMENT ...]
+Usage: python keeper.py SCRATCH_FOLDER GRACE_SECONDS COMMAND [ARGUMENT ...]
 """
 
 import select
@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 
 
-def keep(scratch: str, command: list[str]) -> None:
+def keep(scratch: str, grace: float, command: list[str]) -> None:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     family: set[psutil.Process] = set()
     closed = False
@@ -22,6 +22,10 @@ def keep(scratch: str, command: list[str]) -> None:
         closed = bool(select.select([sys.stdin], [], [], 1)[0])
         family = {process for process in family if process.is_running()}
         family.update(psutil.Process().children(recursive=True))
+    if grace:
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(grace)
     stopped: set[psutil.Process] = set()
     while running := family - stopped:  # a stopped process cannot start another unseen
         for process in running:
@@ -38,4 +42,4 @@ def keep(scratch: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], sys.argv[2:])
+    keep(sys.argv[1], float(sys.argv[2]), sys.argv[3:])

@@ -25,14 +25,21 @@ def is_listening(port: int, interface: str = "127.0.0.1") -> bool:
 
 @contextmanager
 def kept(
-    command: list[str], home: Path, environment: Mapping[str, str], log: Path | None = None
+    command: list[str],
+    home: Path,
+    environment: Mapping[str, str],
+    log: Path | None = None,
+    grace: float = 0,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a command. It and all it starts end with the block, and `home` is removed."""
+    """Run a command. It and all it starts end with the block, and `home` is removed.
+
+    With `grace`, it is first sent SIGTERM and given so many seconds.
+    """
     keeper = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py")), str(home)]
     with (
         log.open("ab") if log else nullcontext() as output,
         subprocess.Popen(
-            [*keeper, *command],
+            [*keeper, str(grace), *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

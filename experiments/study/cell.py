@@ -14,7 +14,7 @@ from flrsp.experiments.audit.check import check_update
 from flrsp.experiments.audit.result_file import AuditFile, PictureResult
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.run.launcher import simulate
-from flrsp.experiments.run.preparation import reopen_run, start_run
+from flrsp.experiments.run.start import reopen_run, start_run
 from flrsp.experiments.study.grid import Cell
 from flrsp.memory import reuse_memory
 from flrsp.plugins import is_plugin

@@ -37,7 +37,7 @@ class Part(KeyValues):
     audit: Table | None = None
     """A table of audit options. With it, every cell is audited."""
     check: bool = False
-    """Audit round 1 as `flrsp check` does, and train nothing."""
+    """Audit round 1 of the simulated clients, and train nothing."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class Stored:
     layout: Layout
     weights: np.ndarray
 
+    @property
+    def sealed(self) -> bool:
+        """The server of a sealed round had no weights."""
+        return not len(self.weights)
+
     @cached_property
     def digest(self) -> str:
         return digest(self.weights)

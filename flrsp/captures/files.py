@@ -10,7 +10,7 @@ from flrsp.errors import BadInputError
 from flrsp.model.layout import Layout
 from flrsp.storage.files import writing
 from flrsp.storage.tensor_files import digest, read_description, read_tensors, write_tensors
-from flrsp.updates.update import DenseReply, Update
+from flrsp.updates.update import DenseReply, SealedUpdate, Update
 
 GLOBAL_FILE = "global.safetensors"
 
@@ -36,6 +36,7 @@ class _AboutUpdate(Document):
     digest: str
     weights_digest: str
     dense: bool
+    sealed: bool = False
 
 
 def round_folder(root: Path, server_round: int) -> Path:
@@ -63,6 +64,7 @@ def write_round(root: Path, sent: Stored, updates: dict[str, Update]) -> None:
             digest=digest(update.values, update.bitmap),
             weights_digest=sent.digest,
             dense=isinstance(update, DenseReply),
+            sealed=isinstance(update, SealedUpdate),
         )
         tensors = {"values": update.values, "bitmap": update.bitmap}
         write_tensors(folder / file, tensors, about_update)
@@ -87,7 +89,7 @@ def read_broadcast(folder: Path) -> Stored:
     sent = Stored(about.round, about.layout, tensors["weights"])
     if about.model and about.protocol:
         sent = Broadcast(sent.round, sent.layout, sent.weights, about.model, about.protocol)
-    if sent.digest != about.digest or len(sent.weights) != sent.layout.size:
+    if sent.digest != about.digest or len(sent.weights) not in (0, sent.layout.size):
         raise BadInputError(f"{file} is damaged: its weights do not match their description.")
     return sent
 
@@ -100,6 +102,8 @@ def read_capture(file: Path, sent: Broadcast) -> Capture:
     if about.weights_digest != sent.digest:
         raise BadInputError(f"{file} answers another model than the one stored beside it.")
     kind = DenseReply if about.dense else Update
+    if about.sealed:
+        kind = SealedUpdate
     update = kind(tensors["values"], tensors["bitmap"], about.size, about.examples)
     if digest(update.values, update.bitmap) != about.digest:
         raise BadInputError(f"{file} is damaged: its values do not match their checksum.")

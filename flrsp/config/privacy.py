@@ -54,9 +54,14 @@ def mechanism(settings: Training, images: int) -> Mechanism:
 
 
 def epsilon(history: list[Spending], delta: float) -> float:
+    return _epsilon(tuple(history), delta)
+
+
+@lru_cache(maxsize=1024)
+def _epsilon(history: tuple[Spending, ...], delta: float) -> float:
     from opacus.accountants import RDPAccountant
 
     accountant = RDPAccountant()
-    accountant.history = history
+    accountant.history = list(history)
     with warnings.catch_warnings(action="ignore"):
         return float(accountant.get_epsilon(delta, alphas=ORDERS))

@@ -1,11 +1,12 @@
 """Every setting of a run: its type, its range, its meaning and its default."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Whole
+from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Whole, split_items
 from flrsp.config.model_spec import MAX_SIDE, Arguments
+from flrsp.config.site import MAX_SITES
 from flrsp.config.training import Training
 from flrsp.plugins import is_plugin
 
@@ -22,7 +23,8 @@ class DataAndModel(KeyValues):
     classes: Names = ()
     """The class names in order. Needed with `dataset=sites`. Unset: those of the dataset."""
     test_data: str | None = None
-    """With `dataset=sites`, a folder of test images on the server. Unset: the sites evaluate."""
+    """With `dataset=sites` and `sealed=false`, a folder of test images on the server.
+    Unset: the sites evaluate."""
     max_train: Count | None = None
     """Train on a seeded subset of this many images. Unset: all."""
     max_test: Count | None = None
@@ -52,13 +54,21 @@ class Settings(Training, DataAndModel):
     lr_scale: Positive = 1.0
     """Multiplies `lr`, so that a study can tune around each model's own default."""
     clients: Annotated[Count, Field(le=1000)] = 5
-    """Number of clients; with `dataset=sites`, the sites to wait for at the start."""
+    """Number of clients. With `dataset=sites`, the sites to wait for at the start: unless it is
+    set, all of them."""
+    sites: Names = ()
+    """With `dataset=sites`, the only sites to ask; it also sets `clients`. Unset: all, including
+    those that join later."""
+    sealed: bool | None = None
+    """The server adds up values that it cannot read, and the model ends at the sites. Unset: true
+    with `dataset=sites`, and false in a simulation."""
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     """Share of the available clients that is asked in each round."""
     seed: Seed = 0
-    """Seeds the model, the partitions, the batches and the masks; never DP's draws."""
+    """Seeds the model and a simulation's partitions, batches and masks; never DP's draws or a
+    real site's."""
     device: Device = "auto"
-    """Where to train. `auto` takes a GPU if there is one."""
+    """Where to train. `auto` takes a GPU if there is one. A real site decides for itself."""
     workers: Count | None = None
     """Simulated clients that train at once. Unset: sized to the CPUs and GPUs."""
     eval_every: Count | None = None
@@ -71,6 +81,31 @@ class Settings(Training, DataAndModel):
     capture_rounds: Annotated[tuple[Count, ...], Items] = ()
     """Rounds whose updates are stored for `flrsp audit`, such as `1,10`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _wait_for_named_sites(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("sites"):
+            return {"clients": len(split_items(values["sites"]))} | values
+        return values
+
+    @model_validator(mode="after")
+    def _sealable(self) -> Self:
+        if not self.sealed:
+            return self
+        if self.top_k or self.bits:
+            raise ValueError(
+                "top-k and bits need sealed=false: the server would see which coordinates are "
+                "large, and sealed words cannot shrink."
+            )
+        if self.test_data:
+            raise ValueError(
+                "test-data needs sealed=false, since the server cannot read a sealed model. "
+                "Without it, the sites evaluate."
+            )
+        if self.sampled(self.clients) > MAX_SITES:
+            raise ValueError(f"A sealed round may have {MAX_SITES} clients. Lower fraction.")
+        return self
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if late := [number for number in self.capture_rounds if number > self.rounds]:
@@ -81,6 +116,10 @@ class Settings(Training, DataAndModel):
             raise ValueError("classes names a class twice.")
         if self.test_data and not self.on_sites:
             raise ValueError("test-data goes with dataset=sites. Other datasets bring their own.")
+        if self.sites and not self.on_sites:
+            raise ValueError("sites goes with dataset=sites.")
+        if self.sites and self.clients > len(set(self.sites)):
+            raise ValueError(f"clients={self.clients}, but sites names {len(set(self.sites))}.")
         if self.fedprox and self.algorithm == "fedsgd":
             raise ValueError("fedprox acts on local steps, and fedsgd takes none.")
         asked = self.sampled(self.clients)

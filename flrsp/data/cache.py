@@ -35,13 +35,17 @@ class Decoded:
 
 
 def decoded(
-    name: str, fingerprint: str, source: Callable[[], Source], largest_side: int
+    name: str,
+    fingerprint: str,
+    source: Callable[[], Source],
+    largest_side: int,
+    exact: bool = False,
 ) -> Decoded:
-    """The images at their own size, or at `largest_side` if they are larger.
+    """The images at their own size, or at `largest_side` if they are larger or if `exact`.
 
     `name` says which dataset this is, and `fingerprint` changes whenever its images do.
     """
-    stem, state = cache_folder() / _hashed(name), _hashed(fingerprint)
+    stem, state = cache_folder() / _hashed(repr((name, exact))), _hashed(fingerprint)
     if found := _find(stem, state, largest_side):
         return found
     try:
@@ -56,7 +60,7 @@ def decoded(
             return found
         _remove_useless(stem, state, largest_side)
         pixels = Path(f"{stem}-{largest_side}.rgb")
-        index = decode_all(source(), largest_side, state, pixels)
+        index = decode_all(source(), largest_side, exact, state, pixels)
         write_document(pixels.with_suffix(".json"), index, indent=None)
         return _mapped(pixels, index)
 

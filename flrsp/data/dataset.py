@@ -1,5 +1,6 @@
 """Opening the dataset that the settings name, as a training and a test set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -43,33 +44,49 @@ class Dataset:
 def load(settings: Settings, largest_side: int, hold_out: bool = True) -> Dataset:
     """Without `hold_out`, a source that has no test split is all for testing."""
     data = _decoded(settings.dataset, largest_side)
-    classes = tuple(normalize("NFC", name) for name in settings.classes) or data.classes
-    present = [data.classes[label] for label in np.unique(data.labels)]
-    if strange := [name for name in present if name not in classes]:
-        raise BadInputError(
-            f"{settings.dataset} has the class '{strange[0]}', which is not in classes. "
-            + nearest(strange[0], classes)
-        )
-    numbers = {name: number for number, name in enumerate(classes)}
-    labels = np.array([numbers.get(name, -1) for name in data.classes])[data.labels]
-    is_test, held_out = data.is_test, not data.is_test.any()
-    if held_out:
+    classes, labels = _labelled(data, settings.classes, settings.dataset)
+    is_test, lacks_test = data.is_test, not data.is_test.any()
+    if lacks_test:
         is_test = _hold_out(labels, settings.seed) if hold_out else ~is_test
     train = _subset(np.flatnonzero(~is_test), settings.max_train, settings.seed)
     test = _subset(np.flatnonzero(is_test), settings.max_test, settings.seed)
+    held_out = lacks_test and hold_out
     return Dataset(
-        data.images,
-        labels,
-        data.identities,
-        classes,
-        train,
-        test,
-        held_out and hold_out,
-        data.digest,
+        data.images, labels, data.identities, classes, train, test, held_out, data.digest
     )
 
 
-def _decoded(name: str, largest_side: int) -> Decoded:
+def load_at_site(folder: Path, classes: Sequence[str], side: int, exact: bool) -> Dataset:
+    """All of a site's images: at `side` if `exact`, and otherwise at that size at the most.
+
+    An image is held out by its own pixels, so no seed chooses it, and one more moves no other.
+    """
+    data = _decoded(str(folder), side, exact)
+    classes, labels = _labelled(data, classes, folder)
+    held_out = not data.is_test.any()
+    is_test = data.identities % round(1 / HELD_OUT_SHARE) == 0 if held_out else data.is_test
+    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    return Dataset(
+        data.images, labels, data.identities, classes, train, test, held_out, data.digest
+    )
+
+
+def _labelled(
+    data: Decoded, wanted: Sequence[str], where: object
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes, which are the data's own unless some are `wanted`, and each image's number."""
+    classes = tuple(normalize("NFC", name) for name in wanted) or data.classes
+    present = [data.classes[label] for label in np.unique(data.labels)]
+    if strange := [name for name in present if name not in classes]:
+        raise BadInputError(
+            f"{where} has the class '{strange[0]}', which is not in classes. "
+            + nearest(strange[0], classes)
+        )
+    numbers = {name: number for number, name in enumerate(classes)}
+    return classes, np.array([numbers.get(name, -1) for name in data.classes])[data.labels]
+
+
+def _decoded(name: str, largest_side: int, exact: bool = False) -> Decoded:
     if name in BUILT_IN:
         source = resolve_name(BUILT_IN[name])()
     elif not Path(name).is_absolute():
@@ -90,7 +107,7 @@ def _decoded(name: str, largest_side: int) -> Decoded:
             source = parquet_folder(Path(name), tables)
         else:
             source = image_folder(Path(name), files)
-    return decoded(name, source.fingerprint, lambda: source, largest_side)
+    return decoded(name, source.fingerprint, lambda: source, largest_side, exact)
 
 
 def _hold_out(labels: np.ndarray, seed: int) -> np.ndarray:

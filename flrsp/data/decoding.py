@@ -52,11 +52,11 @@ def digest_of(examples: list[tuple[str, bool]], blocks: Iterable[bytes | memoryv
     return hasher.hexdigest()
 
 
-def decode_all(source: Source, largest_side: int, state: str, pixels: Path) -> Index:
+def decode_all(source: Source, largest_side: int, exact: bool, state: str, pixels: Path) -> Index:
     found = [(e.label, e.test) for e in islice(source.examples(), MAX_IMAGES + 1)]
     if not 0 < len(found) <= MAX_IMAGES:
         raise BadInputError(f"A dataset must hold between 1 and {MAX_IMAGES:,} images.")
-    side = _side(source, largest_side)
+    side = largest_side if exact else _side(source, largest_side)
     size = 3 * side * side
     if len(found) * size > shutil.disk_usage(pixels.parent).free:
         raise BadInputError(

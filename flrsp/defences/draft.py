@@ -11,7 +11,7 @@ from flrsp.errors import BadInputError
 from flrsp.model.layout import Layout
 from flrsp.rounding import ceil_div
 from flrsp.updates.codes import Codes
-from flrsp.updates.update import CHUNK, Update
+from flrsp.updates.update import Update, select
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Draft:
         shared = self.shared
         if shared is None:
             shared = torch.ones_like(self.values, dtype=torch.bool)
-        select = _select_on_gpu if self.values.is_cuda else _select_on_cpu
-        values, bitmap = select(self.values.detach(), shared)
+        copy_out = _select_on_gpu if self.values.is_cuda else _select_on_cpu
+        values, bitmap = copy_out(self.values.detach(), shared)
         codes = None
         if self.bits:  # statistics stay exact: a coarse change could make a variance negative
             trained = len(values) - int(shared[self.layout.trained_size :].sum())
@@ -71,15 +71,7 @@ class Defence(Protocol):
 
 
 def _select_on_cpu(vector: Tensor, shared: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Chunk by chunk, which is several times quicker than `vector[shared]`."""
-    source, mask = vector.numpy(), shared.numpy()
-    values, filled = np.empty(np.count_nonzero(mask), np.float32), 0
-    for start in range(0, len(source), CHUNK):
-        kept = np.flatnonzero(mask[start : start + CHUNK])
-        out = values[filled : filled + len(kept)]
-        source[start : start + CHUNK].take(kept, out=out, mode="wrap")  # "raise" would buffer `out`
-        filled += len(kept)
-    return values, np.packbits(mask)
+    return select(vector.numpy(), shared.numpy()), np.packbits(shared.numpy())
 
 
 def _select_on_gpu(vector: Tensor, shared: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
@@ -66,6 +67,12 @@ def build(spec: ModelSpec, plugins: Sequence[str] = (), pretrained: bool = False
     if spec.first_block == "bare":
         strip_first_block(model)
     return model
+
+
+def seeded_model(spec: ModelSpec, seed: int, plugins: Sequence[str], pretrained: bool) -> nn.Module:
+    """The same on the server and at every site."""
+    torch.manual_seed(seed)
+    return build(spec, plugins, pretrained)
 
 
 def _timm_factory(spec: ModelSpec, pretrained: bool) -> Callable[..., object]:

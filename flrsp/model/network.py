@@ -23,6 +23,7 @@ class Network:
         self.weights = layout.bind(model)
         self.batchnorms = batchnorms(model)
         tensors = model.state_dict(keep_vars=True)
+        self._integers = [(t, t.clone()) for t in tensors.values() if not t.is_floating_point()]
         self.trained = [tensors[name] for name in layout.trained]
 
     @classmethod
@@ -37,6 +38,8 @@ class Network:
                 "here. Are both sides on the same version of timm?"
             )
         self.weights.copy_(as_tensor(weights))
+        for counter, first in self._integers:  # or BatchNorm's would tell one client's steps
+            counter.copy_(first)
         # In evaluation mode some models, such as LeViT, keep values that they derive from their
         # weights. Entering training mode drops those in every version of timm.
         was_training = self.model.training

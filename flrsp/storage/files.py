@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -61,6 +62,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def append_line(path: Path, line: str) -> None:
+    """The line is on disk when this returns, in a file that its owner alone can read."""
+    with writing(path), open(path, "ab", opener=partial(os.open, mode=0o600)) as file:
+        file.write(f"{line}\n".encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def require_unused(folder: Path, hint: str = "") -> None:
     """Refuse an output folder that already holds something."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -77,6 +86,21 @@ def lock_folder(folder: Path, refusal: str) -> Iterator[None]:
     except OSError as error:
         raise FlrspError(f"Could not write to {folder}: {error.strerror}.") from error
     with lock:
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with lock_folder(folder, ""):
+            return False
+    except BadInputError:
+        return True
+
+
+@contextmanager
+def lock_file(path: Path) -> Iterator[None]:
+    """Hold a file for one writer, and wait for it if need be."""
+    with writing(path), FileLock(f"{path}.lock"):
         yield
 
 

@@ -3,11 +3,13 @@
 from typing import Any
 
 from flrsp.config.document import Document
+from flrsp.config.job import Job
 from flrsp.config.model_spec import ModelSpec
 from flrsp.config.settings import Settings
 
 FREE_TO_EDIT = {
     *("device", "workers", "eval-every", "quorum", "round-timeout", "capture-rounds"),
+    *("sites", "clients"),  # in a simulation, other clients show in `client_images`
     *("dataset", "test-data"),  # images may move, since their digest is compared
     *("model", "defence"),  # so may code, since its label is compared
 }
@@ -24,6 +26,8 @@ class RunFacts(Document):
     test_images: int | None = None
     held_out: bool = False
     client_images: tuple[int, ...] | None = None
+    job: Job | None = None
+    """As the clients were first told it. Release 0.1.0 did not record it."""
     started_with: dict[str, Any] | None = None
     """The settings. Release 0.1.0 recorded only `dp_settings`."""
     dp_settings: dict[str, Any] | None = None
@@ -40,5 +44,5 @@ class RunFacts(Document):
 
     def changed_inputs(self, now: "RunFacts") -> list[str]:
         """The facts about the data and the model that are no longer true."""
-        names = set(RunFacts.model_fields) - {"started_with", "dp_settings"}
+        names = set(RunFacts.model_fields) - {"job", "started_with", "dp_settings"}
         return sorted(name for name in names if getattr(self, name) != getattr(now, name))

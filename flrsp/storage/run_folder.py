@@ -18,6 +18,11 @@ from flrsp.storage.files import lock_folder, read_bytes, require_unused, write_t
 from flrsp.storage.run_facts import RunFacts
 
 Row = dict[str, Any]
+WAITING = "waiting.json"
+
+
+class _Waiting(Document):
+    sites: dict[str, str]
 
 
 class _Round(Document):
@@ -68,6 +73,16 @@ class RunFolder:
         return self.path / "spent-round"
 
     @property
+    def sealed(self) -> Path:
+        """In a sealed run, what stands in for the checkpoint."""
+        return self.path / "sealed"
+
+    @property
+    def secret(self) -> Path:
+        """Only in a sealed simulation, whose clients have no folders of their own."""
+        return self.path / "secret.key"
+
+    @property
     def captures(self) -> Path:
         return self.path / "captures"
 
@@ -83,12 +98,15 @@ class RunFolder:
         resume = shell_command("flrsp", "resume", self.path)
         require_unused(self.path, f", or run `{resume}`" if self.settings_file.exists() else "")
 
-    def create(self, settings: Settings, facts: RunFacts) -> None:
+    @contextmanager
+    def creating(self, settings: Settings, facts: RunFacts) -> Iterator[None]:
+        """The settings are written after the block, and mark a folder that can be resumed."""
         self.require_unused()
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self.metrics_file.touch(exist_ok=False)  # of two simultaneous starts, one fails here
         write_document(self.facts_file, facts)
+        yield
         write_text(self.settings_file, tomli_w.dumps(settings.values()))
 
     @contextmanager
@@ -129,6 +147,14 @@ class RunFolder:
         """Drop the lines of rounds that a resumed run will do again."""
         kept = [row for row in self.metrics()[0] if row["round"] <= last_round]
         write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def write_waiting(self, causes: dict[str, str]) -> None:
+        write_document(self.path / WAITING, _Waiting(sites=causes))
+
+    def waiting(self) -> dict[str, str]:
+        """The sites that the server is waiting for, and why."""
+        file = self.path / WAITING
+        return read_document(file, _Waiting).sites if file.exists() else {}
 
     def mark_spent(self, server_round: int) -> None:
         write_text(self.spent, str(server_round))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import numpy as np
 import torch
@@ -20,8 +21,10 @@ class Sum:
     Floats round, so the result depends on the order of `add`, though not on the threads.
     """
 
-    def __init__(self, size: int):
-        self.numerator = np.zeros(size, np.float32)
+    def __init__(self, size: int, sealed: bool = False):
+        """Sealed words arrive weighted already, and are added modulo 2^32."""
+        self.sealed = sealed
+        self.numerator: np.ndarray = np.zeros(size, np.uint32 if sealed else np.float32)
         self.denominator = np.zeros(size, np.float32)
         self._weights: list[np.float32] = []
 
@@ -42,8 +45,15 @@ class Sum:
             shared = np.flatnonzero(mask.view(bool))
             values = update.values[read : read + len(shared)]
             read += len(shared)
-            np.add.at(numerator, shared, values if weight == 1 else values * weight)
+            np.add.at(numerator, shared, values if weight == 1 or self.sealed else values * weight)
             self.denominator[start : start + CHUNK] += mask * weight
+
+    def with_numerator(self, opened: np.ndarray) -> "Sum":
+        """Of a sealed sum: the plain one, given its opened numerator."""
+        plain = copy(self)
+        plain.sealed, plain.numerator = False, opened
+        plain.denominator = self.denominator[: len(opened)]
+        return plain
 
     def mean(self, unbiased: int = 0, mask_rate: float = 0) -> np.ndarray:
         """The quotient, with 0 where nobody shared. It uses the sum up.

@@ -1,6 +1,7 @@
 """What a client uploads."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,8 +18,10 @@ MAX_EXAMPLES = 2**31
 class Update:
     """The shared values of a flat vector. A withheld coordinate is absent, not zero."""
 
+    DTYPE: ClassVar[str] = "float32"
+
     values: np.ndarray
-    """float32, one for each set bit, in order."""
+    """One for each set bit, in order."""
     bitmap: np.ndarray
     """uint8, eight coordinates a byte, the first in the highest bit; 1 means shared."""
     size: int
@@ -52,8 +55,8 @@ class Update:
 
     def validate(self, size: int) -> None:
         """Refuse an update that is not a well-formed part of a vector of `size` values."""
-        if self.values.dtype != np.float32 or self.bitmap.dtype != np.uint8:
-            raise BadInputError("its values are not float32, or its bitmap is not uint8")
+        if self.values.dtype != self.DTYPE or self.bitmap.dtype != np.uint8:
+            raise BadInputError(f"its values are not {self.DTYPE}, or its bitmap is not uint8")
         if self.size != size or self.bitmap.shape != (ceil_div(size, 8),):
             raise BadInputError(f"it has the wrong length: the model shares {size:,} values")
         shared = count_bits(self.bitmap)
@@ -70,6 +73,27 @@ class Update:
 
 class DenseReply(Update):
     """Another app's whole arrays, as they arrived. Only its auditor knows what they hold."""
+
+
+class SealedUpdate(Update):
+    """Words under a key stream. Its bitmap follows from a seed, and is not uploaded."""
+
+    DTYPE: ClassVar[str] = "uint32"
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+
+def select(vector: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`vector[mask]`, chunk by chunk, which is several times quicker."""
+    values, filled = np.empty(np.count_nonzero(mask), vector.dtype), 0
+    for start in range(0, len(vector), CHUNK):
+        kept = np.flatnonzero(mask[start : start + CHUNK])
+        out = values[filled : filled + len(kept)]
+        vector[start : start + CHUNK].take(kept, out=out, mode="wrap")  # "raise" would buffer `out`
+        filled += len(kept)
+    return values
 
 
 def all_finite(values: np.ndarray) -> bool:

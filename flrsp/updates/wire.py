@@ -46,7 +46,7 @@ def fill(record: Record, array_type: ArrayType, vectors: Mapping[str, np.ndarray
 
 
 def decode_vector(array: RawArray, dtype: str = "float32") -> np.ndarray:
-    if array.stype != RAW or array.dtype != dtype:
+    if array.stype != RAW or array.dtype != dtype or dtype not in ("float32", "uint32", "uint8"):
         raise BadInputError(f"it holds {array.stype} {array.dtype} for raw {dtype}")
     if len(array.data) % np.dtype(dtype).itemsize:
         raise BadInputError("it has the wrong length: an array is cut off")

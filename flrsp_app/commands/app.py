@@ -8,7 +8,7 @@ import typer
 
 from flrsp.errors import FlrspError
 from flrsp.memory import reuse_memory
-from flrsp_app.commands import auditing, deploying, measuring, training
+from flrsp_app.commands import at_site, auditing, deploying, measuring, training
 from flrsp_app.console import complain, say
 
 app = typer.Typer(
@@ -27,9 +27,13 @@ for command in (
     measuring.bench,
     deploying.deploy,
     deploying.serve,
-    deploying.join,
+    deploying.status,
+    at_site.secret,
+    at_site.join,
+    at_site.approve,
 ):
     app.command()(command)
+app.command("open")(at_site.open_run)
 
 
 @app.callback(invoke_without_command=True)

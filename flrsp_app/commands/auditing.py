@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flrsp.config.files import read_words
+from flrsp.config.site import Site
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.storage.files import require_unused
 from flrsp.storage.run_folder import RunFolder
+from flrsp.storage.site_folder import SiteFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
 from flrsp_app.console import progress_bar, say
 
@@ -51,15 +53,37 @@ def audit(
     _conclude(result, out)
 
 
-def check(out: Out, words: Words = None, budget: Budget = None, attack: Attacks = None) -> None:
-    """Audit the first update that a site would send from its `dataset`, with no server."""
+def check(
+    out: Out,
+    words: Words = None,
+    site: Annotated[
+        Path | None, typer.Option(help="A site's folder. With no settings, its waiting job.")
+    ] = None,
+    budget: Budget = None,
+    attack: Attacks = None,
+) -> None:
+    """Audit the first update that a site would send from its images, with no server."""
+    values = read_words(words or [])
     settings = read_settings(words, {"clients": 1})
     options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
     require_unused(out)
+    from flrsp.clients.site.approval import waiting_job
     from flrsp.experiments.audit.check import check_update
+    from flrsp.experiments.audit.site_check import check_site, settings_of
 
+    simulates = (
+        settings.clients > 1 or settings.max_train or not Path(settings.dataset).is_absolute()
+    )
     with progress_bar("Training one round") as show:
-        result = check_update(settings, out, options, show)
+        if site:
+            own = SiteFolder(site).site()
+            values = values or settings_of(waiting_job(SiteFolder(site)), own)
+            result = check_site(own, values, out, options, show, say)
+        elif simulates:
+            result = check_update(settings, out, options, show)
+        else:
+            own = Site.parse({"name": "0", "data": settings.dataset})
+            result = check_site(own, values, out, options, show, say)
     _conclude(result, out)
 
 

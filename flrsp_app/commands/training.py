@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flrsp.config.files import read_words
 from flrsp.config.settings import Settings
-from flrsp.errors import DIVERGED, BadInputError, FlrspError, shell_command
+from flrsp.errors import DIVERGED, BadInputError, FlrspError, SealError, shell_command
 from flrsp.storage.run_folder import RunFolder
+from flrsp.storage.server_folder import ServerFolder
 from flrsp_app.cli import INTERRUPTED
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
-from flrsp_app.console import complain, console, round_progress, say
+from flrsp_app.console import complain, console, round_progress, say, waiting_notes
 
 if TYPE_CHECKING:
     from flrsp.experiments.run.preparation import Prepared
 
-SITE_APP = {"clientapp": "flrsp_app.client:site_app"}
 Server = Annotated[
     Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
 ]
@@ -23,11 +24,12 @@ Server = Annotated[
 
 def run(out: Out, words: Words = None, server: Server = None) -> None:
     """Simulate a federation through `flwr run`, or train on deployed sites."""
-    settings, folder = read_settings(words), RunFolder(out.expanduser().resolve())
+    settings = read_settings(words, _registered_sites(server, words))
+    folder = RunFolder(out.expanduser().resolve())
     folder.require_unused()
     _require_fitting(settings, server)
     with console.status("Preparing the data and the model"):
-        from flrsp.experiments.run.preparation import start_run
+        from flrsp.experiments.run.start import start_run
 
         prepared = start_run(settings, folder)
     _train(folder, prepared, server)
@@ -41,25 +43,31 @@ def resume(run: Run, server: Server = None) -> None:
         say(f"This run has finished. Report: {folder.report}")
         return
     _require_fitting(settings, server)
-    from flrsp.experiments.run.preparation import reopen_run
+    from flrsp.experiments.run.start import reopen_run
 
     with folder.exclusive():
         prepared = reopen_run(folder)
     _train(folder, prepared, server)
 
 
+def _registered_sites(server: Path | None, words: list[str] | None) -> dict[str, int]:
+    """Unless told otherwise, a run waits for every site that the server knows."""
+    count = len(ServerFolder(server).site_keys()) if server else 0
+    return {"clients": count} if count and not read_words(words or []).get("sites") else {}
+
+
 def _require_fitting(settings: Settings, server: Path | None) -> None:
     if settings.on_sites != bool(server):
         raise BadInputError("dataset=sites and --server FOLDER go together.")
     if server:
-        from flrsp.experiments.deployment.server import require_running
+        from flrsp.experiments.deployment.launch import require_sites
 
-        require_running(server)
+        require_sites(ServerFolder(server.resolve()), settings)
 
 
 def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None:
-    from flrsp.experiments.deployment.server import running_server
-    from flrsp.experiments.run.launcher import launch, simulate
+    from flrsp.experiments.deployment.launch import launch_on_sites
+    from flrsp.experiments.run.launcher import simulate
 
     facts = folder.facts()
     if facts.held_out:
@@ -71,18 +79,21 @@ def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None
     try:
         with round_progress(prepared.settings.rounds) as on_round:
             if server:
-                with running_server(server.resolve()) as link:
-                    launch(link, folder, on_round, components=SITE_APP)
+                launch_on_sites(ServerFolder(server.resolve()), folder, on_round, waiting_notes())
             else:
                 simulate(folder, prepared, on_round)
     except KeyboardInterrupt:
         complain(f"Stopped. {to_continue}")
         raise typer.Exit(INTERRUPTED) from None
     except FlrspError as error:
-        if DIVERGED in str(error):
+        if DIVERGED in str(error) or SealError.OPENING in str(error):  # resuming cannot help
             raise
         raise FlrspError(f"{error}\n{to_continue}") from error
-    say(f"Model:  {folder.model}\nReport: {folder.report}")
+    if folder.model.exists():
+        say(f"Model:  {folder.model}")
+    else:
+        say("Model:  at each site, under models/. A site can also read it here with `flrsp open`.")
+    say(f"Report: {folder.report}")
 
 
 def settings() -> None:

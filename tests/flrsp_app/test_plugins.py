@@ -13,8 +13,9 @@ from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.audit.check import check_update
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.runs import audit_run
-from flrsp.experiments.run.preparation import prepare, start_run
+from flrsp.experiments.run.preparation import prepare
 from flrsp.experiments.run.serving import serve_run
+from flrsp.experiments.run.start import start_run
 from flrsp.plugins import load_plugin
 from flrsp.storage.run_folder import RunFolder
 from tests.support.federations import LocalGrid, simulated_nodes, tiny, train, weights

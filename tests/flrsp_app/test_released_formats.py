@@ -7,29 +7,32 @@ from pathlib import Path
 
 import pytest
 import timm
+import tomli_w
 import torch
 from safetensors.torch import load_file
 
 from flrsp.attacks import registry
 from flrsp.attacks.inversion.span.attack import Span
-from flrsp.clients.policy import Ledger, permit_update
+from flrsp.clients.site.ledger import Ledger, charge_round
+from flrsp.config.files import read_toml
 from flrsp.config.site import Site
 from flrsp.errors import BadInputError
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.result_file import AuditFile
 from flrsp.experiments.audit.runs import audit_run
-from flrsp.experiments.deployment.kit import Address
 from flrsp.experiments.run.preparation import prepare
 from flrsp.experiments.run.report import write_run_report
 from flrsp.experiments.study.grid import read_study
 from flrsp.experiments.study.runner import run_study
 from flrsp.storage.documents import read_document
 from flrsp.storage.run_folder import RunFolder
+from flrsp.storage.site_folder import SiteFolder
 from flrsp.storage.tensor_files import digest
 from tests.support.federations import resume, tiny, weights
 from tests.support.fixtures import FIXTURES, unpack_version_1
 from tests.support.other_apps import DESCRIBED, write_photos
 from tests.support.processes import flrsp
+from tests.support.sites import TRUSTING, LocalSites, set_policy
 from tests.support.updates import photos
 
 SPAN = AuditOptions.parse({"attacks": "span", "budget": 2, "updates": 1, "example": False})
@@ -121,15 +124,31 @@ def test_a_ledger_goes_on_from_what_was_spent(stored):
     file = stored / "dp-ledger.json"
     before = read_document(file, Ledger)
     site = Site.parse({"name": "north", "data": "images", "dp-budget": 8, "ledger": str(file)})
-    permit_update(site, tiny({"dp-epsilon": 1}), 20)
+    charge_round(site, tiny({"dp-epsilon": 1}), 20)
     after = read_document(file, Ledger)
     assert after.history[:-1] == before.history
     assert 4 < before.epsilon < after.epsilon
 
 
-def test_a_kit_opens(stored):
-    (stored / "kit/server/server.key").touch()
-    assert Address.read(stored / "kit/server", "server.key").port == 9092
+def test_a_kits_site_keeps_its_policy_and_gets_the_safe_defaults(stored):
+    """tests/flrsp_app/test_deploy.py trains with this kit."""
+    site = SiteFolder(stored / "kit/sites/north").site()
+    assert (site.min_images, site.approval, site.allow_unsealed) == (2048, "manual", False)
+
+
+def test_a_deployed_run_resumes_unsealed(stored, tmp_path):
+    """The stopped run, made into one that release 0.1.0 had started on sites."""
+    run, sites = RunFolder(stored / "stopped"), LocalSites(tmp_path)
+    facts, settings = json.loads(run.facts_file.read_text()), read_toml(run.settings_file)
+    kept = ("version", "classes", "model", "shared_values")
+    run.facts_file.write_text(json.dumps({key: facts[key] for key in kept}))
+    run.settings_file.write_text(
+        tomli_w.dumps(settings | {"dataset": "sites", "classes": facts["classes"]})
+    )
+    for folder in sites.folders.values():
+        set_policy(folder, TRUSTING | {"allow-unsealed": True})
+    assert [row["round"] for row in sites.resume(run).metrics()[0]] == [1, 2, 3]
+    assert run.model.exists()
 
 
 def platform():

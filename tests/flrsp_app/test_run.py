@@ -1,6 +1,7 @@
 """The command line, with real Flower and Ray processes."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from tests.support.processes import (
     wait_until,
     words,
 )
+from tests.support.sites import write_partitions
 
 LONG = {"rounds": 10, "max-train": 900}
 
@@ -95,6 +97,18 @@ def test_check_audits_an_update_with_no_server(tmp_path):
     assert "Verdict: leaks" in flrsp("check", *words(one_image | vit), *options, code=3)
     (result, *_) = json.loads((tmp_path / "audit.json").read_text())["results"]
     assert (result["round"], result["images"], result["leaks"]) == (1, 1, True)
+
+
+def test_check_makes_the_update_that_a_site_would_and_tells_of_its_floor(tmp_path):
+    write_partitions([tmp_path / "images"], {"max-train": 3})
+    for file in list((tmp_path / "images/train").rglob("*.png")):
+        for copy in range(20):
+            shutil.copy(file, file.with_stem(f"copy-{copy}-{file.stem}"))
+    given = [f"dataset={tmp_path / 'images'}", "model=test_resnet", "--attack", "inner-product"]
+    output = flrsp("check", *given, "--out", tmp_path / "out", code=4)
+    assert "A site would refuse this job" in output
+    assert "this one would come from 3." in output
+    assert "input 160 px" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.flower

@@ -6,21 +6,18 @@ import timm
 import torch
 from PIL import Image
 
+from flrsp.clients.simulated import Simulated, Simulation
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.experiments.run.preparation import start_run
 from flrsp.experiments.run.run_config import open_run
-from flrsp.model.network import Network
+from flrsp.experiments.run.start import start_run
 from flrsp.storage import checkpoint
 from flrsp.storage.checkpoint import Checkpoint
 from flrsp.storage.run_folder import RunFolder
-from flrsp.strategies.rounds import Federation
 from tests.support.federations import (
     DEVICES,
-    LocalGrid,
     assert_finite,
     assert_same_model,
     resume,
-    simulated_nodes,
     stop_in_round,
     tiny,
     train,
@@ -123,12 +120,10 @@ def test_resuming_on_changed_images_is_refused(tmp_path):
 def test_a_client_without_the_gpu_says_how_to_get_one(tmp_path, monkeypatch):
     run = RunFolder(tmp_path)
     prepared = start_run(tiny(), run)
-    network = Network.for_job(prepared.job, prepared.model, torch.device("cpu"))
-    job = prepared.job.model_copy(update={"device": "cuda"})
-    grid = LocalGrid(simulated_nodes(3), run=run)
+    node = Simulated(Simulation(prepared.settings, prepared.dataset), 0)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(FlrspError, match="client-resources-num-gpus"):
-        Federation(grid, run, prepared.settings, job, network, None).train()
+        node.workbench(prepared.job.model_copy(update={"device": "cuda"}))
 
 
 @pytest.mark.parametrize(
@@ -142,3 +137,16 @@ def test_a_client_without_the_gpu_says_how_to_get_one(tmp_path, monkeypatch):
 def test_plain_flwr_run_refuses_what_would_go_wrong(config, message):
     with pytest.raises(BadInputError, match=message):
         open_run(config, run_id=1, nodes=lambda: 2)
+
+
+def test_a_fraction_of_the_clients_is_sampled_by_the_seed(tmp_path):
+    asked = {}
+
+    def note(reply, client, server_round):
+        asked.setdefault(server_round, set()).add(client)
+        return reply
+
+    changes = {"clients": 6, "fraction": 0.5, "rounds": 4}
+    assert_same_model(train(tmp_path / "a", changes, note), train(tmp_path / "b", changes))
+    assert {len(clients) for clients in asked.values()} == {3}
+    assert len(set(map(frozenset, asked.values()))) > 1

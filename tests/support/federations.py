@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from flrsp.config.defences import DefenceSettings
 from flrsp.config.settings import Settings
 from flrsp.defences.chain import Chain
-from flrsp.experiments.run.preparation import reopen_run, start_run
 from flrsp.experiments.run.serving import serve_run
+from flrsp.experiments.run.start import reopen_run, start_run
 from flrsp.model.layout import Layout
 from flrsp.storage.run_folder import RunFolder
 from flrsp.updates.update import Update
@@ -39,7 +39,7 @@ class LocalGrid:
         self.run_id, self.run_config = uuid4().int, {"out": str(run.path)} if run else {}
         ids = random.SystemRandom().sample(range(2, 2**40), len(node_configs))
         self.nodes = dict(zip(ids, node_configs, strict=True))
-        self.tamper, self.app, self.replies = tamper, app, []
+        self.tamper, self.app, self.replies = tamper, app, {}
 
     def get_node_ids(self):
         return list(self.nodes)
@@ -51,14 +51,17 @@ class LocalGrid:
             context = Context(self.run_id, node, self.nodes[node], RecordDict(), self.run_config)
             reply = self.app(message, context)
             if self.tamper and message.metadata.message_type == "train":
-                server_round = message.content["config"]["server-round"]
+                server_round = int(
+                    message.metadata.group_id or message.content["config"]["server-round"]
+                )
                 reply = self.tamper(reply, list(self.nodes).index(node), server_round)
-            self.replies += [reply] if reply else []
+            if reply:
+                self.replies[message.metadata.message_id] = reply
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids):
-        replies, self.replies = self.replies, []
-        return replies
+        ready = [key for key in list(self.replies) if key in message_ids]
+        return [self.replies.pop(key) for key in ready]
 
     def send_and_receive(self, messages, timeout=None):
         return self.pull_messages(self.push_messages(list(messages)))

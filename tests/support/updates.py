@@ -54,7 +54,9 @@ def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
     spec = describe(named, 10, image_size or side)
     torch.manual_seed(0)
     built = factory() if factory else build(spec)
-    network = Network.for_job(Job.of(settings, spec, ()), built, torch.device("cpu"))
+    network = Network.for_job(
+        Job.of(settings, spec, tuple("0123456789")), built, torch.device("cpu")
+    )
     weights = network.weights.cpu().numpy().copy()
     images = photos(side)[np.arange(len(labels)) % len(PHOTOS)]
     parts = (
