@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
+import torch
+
 from flrsp.config.settings import Settings
 from flrsp.data.export import write_images
 from flrsp.experiments.bench.comparison import Comparison
@@ -46,6 +48,8 @@ def deployment(scratch: Path) -> Iterator[Comparison]:
 
     def start(parties: ExitStack, command: list[str]) -> None:
         home, environment = parties.enter_context(private_home())
+        # The sites share one machine here. With more threads than cores, both kinds crawl.
+        environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // len(sites)))
         process = parties.enter_context(kept(command, home, environment, log, 2 * GOODBYE_SECONDS))
         await_port(port, process, log)
 
