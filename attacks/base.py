@@ -1,14 +1,13 @@
-"""What every attack is, and the clock that they share."""
+"""What every attack is."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 from torch import Tensor
 
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 
 
 @dataclass(frozen=True)
@@ -46,25 +45,11 @@ class Attack:
 
 class InversionAttack(Attack, ABC):
     @abstractmethod
-    def reconstruct(self, target: Target, seconds: float) -> Tensor:
-        """Images in [0, 1] of shape (count, *target.shape), in about `seconds` at the most."""
+    def reconstruct(self, target: Target, work: Work) -> Tensor:
+        """Images in [0, 1] of shape (count, *target.shape). Loops follow `work.progress`."""
 
 
 class MembershipAttack(Attack, ABC):
     @abstractmethod
-    def score(self, target: Target, candidates: Candidates, seconds: float) -> Tensor:
+    def score(self, target: Target, candidates: Candidates, work: Work) -> Tensor:
         """A number for each candidate: the higher, the likelier that it was in the update."""
-
-
-def progress(steps: int, seconds: float) -> Iterator[float]:
-    """Rises from 0 towards 1 by steps or by the clock, whichever is further.
-
-    A schedule that follows it anneals fully even when time allows fewer steps.
-    """
-    started = time.monotonic()
-    yield 0.0
-    for step in range(1, steps):
-        elapsed = time.monotonic() - started
-        if elapsed >= seconds:
-            return
-        yield max(step / steps, elapsed / seconds)

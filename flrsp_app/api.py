@@ -1,7 +1,8 @@
 """The public Python API, for your own Flower app and your own plug-ins. See docs/api.md."""
 
-from flrsp.attacks.base import Candidates, Cost, InversionAttack, MembershipAttack, progress
+from flrsp.attacks.base import Candidates, Cost, InversionAttack, MembershipAttack
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.clients.mod import FlrspMod
 from flrsp.defences.draft import Draft
 from flrsp.strategies.drop_in import Flrsp
@@ -19,5 +20,5 @@ __all__ = [
     "Tap",
     "Target",
     "Unmask",
-    "progress",
+    "Work",
 ]

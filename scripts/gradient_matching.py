@@ -13,6 +13,7 @@ from torch import nn
 
 from flrsp.attacks.inversion.matching import GradientMatching
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.captures.capture import Capture
 from flrsp.clients.training.batches import Batch
 from flrsp.clients.training.trainer import Trainer
@@ -58,6 +59,6 @@ if __name__ == "__main__":
                 gradient = Trainer(network, prepared.settings).run([batch], 1)[0]
                 update = chain.apply(gradient, network.layout, 1, partial(stream, int(index)))
                 target = Target(Capture(sent, "0", update), network.device)
-                image = GradientMatching(aware).reconstruct(target, seconds)[0]
+                image = GradientMatching(aware).reconstruct(target, Work(seconds))[0]
                 scores.append(ssim(image.cpu().numpy(), dataset.images[index]))
             print(f"{name}, R = {rate}, mask-aware {aware}: median SSIM {median(scores):.2f}")

@@ -25,8 +25,8 @@ from tests.support.sites import ON_SITES, equip, model_at
 
 SITES = ("0", "1", "2")
 SERVER, TIMEOUT = "10.77.0.1", 20
-ROUNDS = 500
-"""A round takes under a second, and the run must outlast every fault."""
+ROUNDS = 100
+"""The faults take about 30 of them."""
 Process = subprocess.Popen[bytes]
 
 
@@ -64,7 +64,10 @@ class Trial:
 
     def start(self, host: str, log: str, *arguments: object) -> Process:
         command = ["ip", "netns", "exec", namespace(host), str(SCRIPTS / "flrsp")]
-        own = os.environ | {"FLRSP_CACHE": str(self.folder / f"cache-{host}")}
+        own = os.environ | {
+            "FLRSP_CACHE": str(self.folder / f"cache-{host}"),
+            "OMP_NUM_THREADS": "1",
+        }
         with (self.folder / f"{log}.log").open("ab") as output:
             process = subprocess.Popen(
                 [*command, *map(str, arguments)], stdout=output, stderr=output, env=own

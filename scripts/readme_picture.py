@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from flrsp.attacks.inversion.april.exact import April
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.config.settings import Settings
-from flrsp.experiments.audit.control import one_image_update
+from flrsp.experiments.audit.example import one_image_update
 from flrsp.experiments.audit.scoring import ssim
 from flrsp.experiments.run.preparation import prepare
 
@@ -28,7 +29,7 @@ if __name__ == "__main__":
             (April(False), "the paper's attacker"),
             (April(True), "using the mask"),
         ):
-            image = attack.reconstruct(Target(capture, cpu), 30)[0].numpy()
+            image = attack.reconstruct(Target(capture, cpu), Work(30))[0].numpy()
             tiles.append((image, f"{rate:.0%} withheld\n{who}\nSSIM {ssim(image, original):.2f}"))
     figure = Figure(figsize=(9, 2.5), layout="constrained")
     for axes, (image, title) in zip(

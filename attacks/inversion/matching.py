@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from flrsp.attacks.base import InversionAttack, progress
+from flrsp.attacks.base import InversionAttack
 from flrsp.attacks.target import Target
 from flrsp.attacks.tools.hooks import client_batchnorm
 from flrsp.attacks.tools.labels import recover_labels
 from flrsp.attacks.tools.priors import total_variation
+from flrsp.attacks.work import Work
 from flrsp.model.pixels import preprocess
 
 
@@ -32,7 +33,7 @@ class GradientMatching(InversionAttack):
     lr: float = 0.1
     smoothness: float = 0.003
 
-    def reconstruct(self, target: Target, seconds: float) -> Tensor:
+    def reconstruct(self, target: Target, work: Work) -> Tensor:
         count = min(target.images, self.most_images)
         labels = recover_labels(target, count, self.mask_aware)
         distance = _Distance(target, self.mask_aware)
@@ -43,7 +44,7 @@ class GradientMatching(InversionAttack):
         optimizer = torch.optim.Adam(unknowns)
         # Fused attention has no second derivative.
         with sdpa_kernel(SDPBackend.MATH), client_batchnorm(target):
-            for done in progress(self.steps, seconds):
+            for done in work.progress(self.steps):
                 optimizer.param_groups[0]["lr"] = self.lr * (1 + math.cos(math.pi * done)) / 2
                 loss = distance(images, labels, along)
                 loss = loss + self.smoothness * (1 - done) * total_variation(images, 2).mean()

@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flrsp.attacks.base import CLOSED_FORM, Candidates, Cost, MembershipAttack
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.model.pixels import preprocess
 
 BATCH = 32
@@ -25,7 +26,7 @@ class InnerProduct(MembershipAttack):
     def cost(self, target: Target) -> Cost:
         return CLOSED_FORM
 
-    def score(self, target: Target, candidates: Candidates, seconds: float) -> Tensor:
+    def score(self, target: Target, candidates: Candidates, work: Work) -> Tensor:
         batches = zip(candidates.images.split(BATCH), candidates.labels.split(BATCH), strict=True)
         return torch.cat([_slopes(target, images, labels) for images, labels in batches])
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.func import functional_call, grad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from flrsp_app.api import InversionAttack, Target, progress
+from flrsp_app.api import InversionAttack, Target, Work
 
 
 class DeepLeakage(InversionAttack):
@@ -18,7 +18,7 @@ class DeepLeakage(InversionAttack):
     def applies(self, target: Target) -> bool:
         return target.recipe.kind == "gradient" and target.images == 1
 
-    def reconstruct(self, target: Target, seconds: float) -> torch.Tensor:
+    def reconstruct(self, target: Target, work: Work) -> torch.Tensor:
         seen = {name: target.gradient(name) for name in target.layout.trained}
         weights = {name: target.model.get_parameter(name) for name in seen}
         head = seen[f"{list(target.layers)[-1]}.weight"].values
@@ -30,7 +30,7 @@ class DeepLeakage(InversionAttack):
             return F.cross_entropy(logits, label)
 
         optimizer = torch.optim.Adam([image], eps=1e-16)
-        for done in progress(self.steps, seconds):
+        for done in work.progress(self.steps):
             with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
                 ours = grad(loss)(weights)
             misses = [(ours[name] - values) * mask for name, (values, mask) in seen.items()]

@@ -1,46 +1,53 @@
-"""Running the attacks on each update within the time budget, then the controls."""
+"""Running the attacks on each update within the budget, then the controls."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-
-import torch
 
 from flrsp.attacks.registry import choose_attacks
 from flrsp.captures.capture import Broadcast, Capture
 from flrsp.captures.truth import Truth
 from flrsp.errors import BadInputError
 from flrsp.experiments.audit import result_file
-from flrsp.experiments.audit.control import one_image_update
-from flrsp.experiments.audit.examination import examine
-from flrsp.experiments.audit.findings import Audit, Finding
+from flrsp.experiments.audit.control import control_update, has_pictures_for, training_of
+from flrsp.experiments.audit.examination import Examination
+from flrsp.experiments.audit.example import one_image_update
+from flrsp.experiments.audit.findings import Finding
 from flrsp.experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
 from flrsp.experiments.audit.report import write_audit_report
+from flrsp.experiments.audit.saved import SavedAttempts
 from flrsp.experiments.audit.sealed import examine_sealed
+from flrsp.experiments.audit.verdict import Audit, Controls
 from flrsp.storage.documents import write_document
-from flrsp.storage.files import writing
 from flrsp.tensors import pick_device
 
 OnProgress = Callable[[int, int, str], None]
 Case = tuple[Capture, Truth | None]
 SMALLEST_SIDE = 7
 """SSIM's window."""
+GPU_WORK = 8
+"""A GPU does so many times the work, since the span attack runs as many starts at once there."""
+SECOND_LOOK = 2
+"""Times an update's work, for its strongest attack, where the result is too near to call."""
+MISSES = 2
+"""In a row, after which the controls stop doubling. Whether one leaks is partly luck."""
 
 
 class Auditor:
     def __init__(
         self,
         options: AuditOptions,
+        out: Path,
         updates: int,
         rounds: int,
         on_progress: OnProgress = lambda done, total, text: None,
     ):
-        self.attacks = choose_attacks(options.attacks)
-        self.device: torch.device = pick_device(options.device)
-        examples = 1 if options.example else 0
-        self.done, self.total, self.on_progress = 0, updates + rounds + examples, on_progress
-        self.example = options.example
-        self.seconds = options.budget / self.total if options.budget else SECONDS_PER_UPDATE
-        self.audit = Audit()
+        self.options, self.out, self.on_progress = options, out, on_progress
+        self.attacks, self.device = choose_attacks(options.attacks), pick_device(options.device)
+        self.saved = SavedAttempts(out)
+        self.done, self.total = 0, updates + rounds + (1 if options.example else 0)
+        self.audit = Audit(options.budget or SECONDS_PER_UPDATE * self.total)
+        on_gpu = self.device.type == "cuda"
+        self.seconds = self.audit.budget / self.total * (GPU_WORK if on_gpu else 1)
 
     def examine_round(self, sent: Broadcast, cases: Iterable[Case]) -> None:
         if sent.sealed:
@@ -49,45 +56,93 @@ class Auditor:
             return
         if sent.recipe.side < SMALLEST_SIDE:
             raise BadInputError(f"Images under {SMALLEST_SIDE} px cannot be scored by SSIM.")
-        findings = []
+        unproven: list[Finding] = []
+        pictures = None
         for capture, truth in cases:
             self._announce(f"Round {sent.round}, client {capture.client}")
-            findings.append(examine(capture, truth, self.attacks, self.seconds, self.device))
-        self.audit.findings += findings
-        if unproven := [finding for finding in findings if not finding.leaks]:
-            self._announce(f"Round {sent.round}, control")
-            self._control(sent, unproven)
+            self.audit.findings.append(finding := self._examine(capture, truth))
+            self.audit.training = training_of(sent, finding.withheld)
+            if not finding.pictures_leak:
+                unproven.append(finding)
+                pictures = pictures or (truth.at_full_size if truth else None)
+        if unproven:
+            self._control(sent, unproven, pictures)
+            self._example(sent, unproven)
+        gpu = (
+            f", {GPU_WORK} times the budget since it ran on a GPU"
+            if self.device.type == "cuda"
+            else ""
+        )
         self.audit.knowledge = {
             "Model": f"{sent.model.name}, input {sent.model.image_size} px",
             "Images": f"{sent.recipe.side} px",
             "An update holds": f"a {sent.recipe.kind} of {sent.layout.shared_size:,} values",
-            "Time for each update": f"{self.seconds:.0f} s on the {self.device.type.upper()}",
+            "Work for each update": f"that of about {self.seconds:.0f} s on two cores{gpu}",
             **sent.recipe.settings,
         }
 
-    def finish(self, out: Path) -> Audit:
-        """Write the audit's folder. It shows private images, so only its owner can enter it."""
+    def finish(self) -> Audit:
         self.on_progress(self.total, self.total, "")
-        with writing(out):
-            out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_audit_report(self.audit, out)
-        write_document(out / result_file.FILE, self.audit.to_file(), indent=1)
+        write_audit_report(self.audit, self.out, self.options.images)
+        write_document(self.out / result_file.FILE, self.audit.to_file(), indent=1)
+        self.saved.clear()
         return self.audit
 
-    def _announce(self, text: str) -> None:
+    def _announce(self, text: str, counts: bool = True) -> None:
         self.on_progress(self.done, self.total, text)
-        self.done += 1
+        if counts:
+            self.done += 1
 
-    def _control(self, sent: Broadcast, findings: list[Finding]) -> None:
-        """Put the attacks that ran to the test, in no more time than an update got."""
-        ran = {(attempt.attack, attempt.mask_aware) for f in findings for attempt in f.attempts}
-        attacks = [attack for attack in self.attacks if (attack.name, attack.mask_aware) in ran]
-        case = one_image_update(sent, 0, self.device)
-        control = examine(*case, attacks, self.seconds, self.device, until_proven=findings)
-        self.audit.controls[sent.round] = control
-        withheld = max((finding.withheld for finding in findings), default=0)
-        if withheld and control.proven() and self.example and not self.audit.examples:
-            self._announce("One image under the same mask")
-            proven = [attack for attack in self.attacks if attack.name in control.proven()]
+    def _examine(self, capture: Capture, truth: Truth | None) -> Finding:
+        examination = Examination(capture, truth, self.device, self.saved)
+        finding = examination.run(self.attacks, self.seconds)
+        if finding.too_near_to_call:
+            nearest = finding.strongest
+            again = [
+                a
+                for a in self.attacks
+                if (a.name, a.mask_aware) == (nearest.attack, nearest.mask_aware)
+            ]
+            examination.attempt(again[0], SECOND_LOOK * self.seconds)
+        return finding
+
+    def _until_one_leaks(self, case: Case, findings: list[Finding], most: int) -> Finding:
+        """The attacks that ran on `findings`, strongest first, with no more work than they got."""
+        tried = {(a.attack, a.mask_aware) for finding in findings for a in finding.attempts}
+        ran = [attack for attack in self.attacks if (attack.name, attack.mask_aware) in tried]
+        examination = Examination(*case, self.device, self.saved)
+        queue = sorted(examination.queue(ran), key=lambda entry: entry[1].share, reverse=True)
+        shares = sum(cost.share for _, cost in queue)
+        for attack, cost in queue[:most]:
+            examination.attempt(attack, self.seconds * cost.share / shares)
+            if examination.finding.pictures_leak:
+                break
+        return examination.finding
+
+    def _control(self, sent: Broadcast, findings: list[Finding], pictures: Truth | None) -> None:
+        controls = Controls(training_of(sent, findings[0].withheld))
+        self.audit.controls[sent.round] = controls
+        self._announce(f"Round {sent.round}, controls")
+        if controls.has_dp:  # its guarantee needs no reach, only a sign that the attacks work here
+            case = one_image_update(sent, 0, self.device)
+            controls.ladder.append(self._until_one_leaks(case, findings, len(self.attacks)))
+            return
+        count, misses, largest = 1, 0, max(finding.images for finding in findings)
+        while pictures and misses < MISSES and count <= largest:
+            if not has_pictures_for(pictures, count):
+                controls.ran_out = misses == 0
+                return
+            self._announce(f"Round {sent.round}, control of {count} image(s)", counts=False)
+            case = control_update(sent, controls.training, pictures, count, self.device)
+            # One image gets every attack. Beyond it, the strongest finds the reach.
+            rung = self._until_one_leaks(case, findings, len(self.attacks) if count == 1 else 1)
+            controls.ladder.append(rung)
+            count, misses = 2 * count, 0 if rung.pictures_leak else misses + 1
+
+    def _example(self, sent: Broadcast, findings: list[Finding]) -> None:
+        withheld = max(finding.withheld for finding in findings)
+        attacked = any(finding.attempts for finding in findings)
+        if self.options.example and withheld and attacked and not self.audit.examples:
+            self._announce("One public photograph under the same mask")
             case = one_image_update(sent, withheld, self.device)
-            self.audit.examples.append(examine(*case, proven, self.seconds, self.device))
+            self.audit.examples.append(self._until_one_leaks(case, findings, 1))

@@ -8,8 +8,8 @@ from flrsp.clients.simulated import Simulated, Simulation
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
 from flrsp.experiments.audit.auditor import Auditor, Case, OnProgress
-from flrsp.experiments.audit.findings import Audit
 from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.verdict import Audit
 from flrsp.experiments.run.preparation import prepare
 
 
@@ -32,6 +32,6 @@ def check_update(
         client = Node(Simulated(simulation, number)).client(prepared.job, settings.seed)
         return Capture(sent, str(number), client.update(sent.weights, 1)[0]), client.truth()
 
-    auditor = Auditor(options, len(numbers), 1, on_progress)
+    auditor = Auditor(options, out, len(numbers), 1, on_progress)
     auditor.examine_round(sent, map(case, numbers))
-    return auditor.finish(out)
+    return auditor.finish()

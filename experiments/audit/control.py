@@ -1,62 +1,71 @@
-"""A one-image update on a captured round's weights, made from a public photograph."""
+"""Updates of known images, made on a captured round's weights as its clients made theirs."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from PIL import Image, ImageOps
 
 from flrsp.attacks.target import rebuild
 from flrsp.captures.capture import Broadcast, Capture
 from flrsp.captures.truth import Truth
-from flrsp.clients.training.batches import Batch
+from flrsp.clients.training.batches import Batch, augment, draw_steps
 from flrsp.clients.training.trainer import Trainer
 from flrsp.config.training import Training
-from flrsp.data.samples import photograph
 from flrsp.defences.chain import Chain
-from flrsp.model.layout import Layout
-from flrsp.model.network import Network
-from flrsp.seeds import stream
+from flrsp.seeds import stream, torch_seed
 
-STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", "coins", "moon")
-PORTRAIT = (90, 0, 350, 260)
-"""The face in the astronaut's photograph."""
-STEP_LENGTH = 0.01
-"""Of a local step: enough to move weights off zero, too little to change the features."""
+WITHOUT_NOISE = {"dp-epsilon": "", "noise": "", "defence": ""}
+"""A control has to show that the attacks work. A plug-in is code that nobody has named here."""
+UNKNOWN_APP = {"schedule": "constant", "augment": "none"}
+"""For the settings that only our own app's captures state."""
+FEWEST_STRANGERS = 4
 
 
-def one_image_update(
-    sent: Broadcast, mask_rate: float, device: torch.device
+def training_of(sent: Broadcast, withheld: float) -> Training:
+    """As far as the server knows how its clients train."""
+    recipe, keys = sent.recipe, Training.all_keys()
+    known = {key: value for key, value in recipe.settings.items() if key in keys}
+    seen = {
+        "algorithm": "fedsgd" if recipe.kind == "gradient" else "fedavg",
+        "batch-size": recipe.batch_size,
+        "local-epochs": recipe.epochs,
+        "mask-rate": min(withheld, 0.999),
+        "rounds": sent.round,
+    }
+    return Training.parse(UNKNOWN_APP | seen | known)
+
+
+def has_pictures_for(truth: Truth, count: int) -> bool:
+    return len(truth.strangers) - count >= max(count, FEWEST_STRANGERS)
+
+
+def control_update(
+    sent: Broadcast, training: Training, truth: Truth, count: int, device: torch.device
 ) -> tuple[Capture, Truth]:
-    """The gradient of every tensor, with no defence but a mask at `mask_rate`.
-
-    Where clients take local steps, it is the sum over two short ones.
-    """
-    model = rebuild(sent, device).model
-    network = Network(model, sent.model, Layout.of(model, batchnorm="frozen"), device)
-    side, mode = sent.recipe.side, "RGB" if sent.recipe.channels == 3 else "L"
-
-    def pixels(image: Image.Image) -> np.ndarray:
-        square = ImageOps.fit(image.convert(mode), (side, side))
-        return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
-
-    portrait = photograph("astronaut").crop(PORTRAIT)
-    truth = Truth(
-        np.stack([pixels(portrait)]), np.stack([pixels(photograph(n)) for n in STRANGERS])
-    )
-    image = torch.from_numpy(truth.originals).to(device)
-    with torch.no_grad():  # a label that the model gets right can leave no gradient at all
-        model.eval()
-        label = network.logits(image).argmin(1)
-    training = Training.parse({"algorithm": "fedsgd", "mask-rate": mask_rate})
-    trainer = Trainer(network, training)
-    weights = network.weights.cpu().numpy().copy()
-    gradient = trainer.run([Batch(image, label)], 1)[0].clone()
-    if sent.recipe.kind == "change":  # local steps wake the branches that start at zero
-        network.weights[: len(gradient)] -= STEP_LENGTH * F.normalize(gradient, dim=0)
-        gradient += trainer.run([Batch(image, label)], 1)[0]
-    recipe = sent.recipe.model_copy(update={"kind": "gradient", "batch_size": 1})
-    undefended = replace(sent, recipe=recipe, layout=network.layout, weights=weights)
-    update = Chain(training).apply(gradient, network.layout, 1, lambda _: stream(0, "control"))
-    return Capture(undefended, "control", update), truth
+    """From `count` of the update's strangers, which are pictures of the same kind. The others
+    stay strangers."""
+    training = training.but(WITHOUT_NOISE)
+    if training.algorithm == "fedsgd":
+        training = training.but({"batch-size": count})
+    generator = stream(0, "control", count)
+    order = generator.permutation(len(truth.strangers))
+    labels = generator.integers(sent.model.classes, size=len(order))
+    if truth.labels is not None:
+        labels = truth.labels[len(truth.originals) :]
+    steps = draw_steps(order[:count], training, 0, "control", 1)
+    seen = [
+        augment(torch.from_numpy(truth.strangers[s]), training.augment, generator) for s in steps
+    ]
+    batches = [
+        Batch(images.to(device), torch.from_numpy(labels[step]).to(device))
+        for images, step in zip(seen, steps, strict=True)
+    ]
+    network = rebuild(sent, device)
+    torch.manual_seed(torch_seed(generator))
+    vector, _ = Trainer(network, training).run(batches, sent.round)
+    update = Chain(training).apply(vector, network.layout, count, partial(stream, count))
+    originals = np.unique(torch.cat(seen).numpy(), axis=0)
+    recipe = sent.recipe.model_copy(update={"batch_size": training.batch_size})
+    capture = Capture(replace(sent, recipe=recipe), "control", update)
+    return capture, Truth(originals, truth.strangers[order[count:]])

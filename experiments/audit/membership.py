@@ -8,7 +8,7 @@ from scipy.stats import mannwhitneyu
 
 from flrsp.attacks.base import Candidates
 from flrsp.captures.truth import Truth
-from flrsp.experiments.audit.scoring import unit
+from flrsp.experiments.audit.lineup import unit
 from flrsp.seeds import stream
 
 MOST = 1000

@@ -1,23 +1,20 @@
 """Auditing an app that is not ours. The auditor says what its captures cannot."""
 
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from PIL import Image
 from pydantic import Field
 
 from flrsp.captures.capture import Broadcast, Capture, Recipe, Stored
-from flrsp.captures.truth import Truth
+from flrsp.captures.files import read_update
 from flrsp.config.key_values import Count, Items, KeyValues, Positive, Real
 from flrsp.config.model_spec import AnyArguments, ModelSpec, parse_arguments
-from flrsp.data.folders import image_files
-from flrsp.data.images import decode
-from flrsp.data.source import Example
 from flrsp.errors import BadInputError
+from flrsp.experiments.audit.other_model import WholeModel, with_two_logits
 from flrsp.plugins import load_plugin, plugin_label
 from flrsp.updates.named_arrays import difference
 from flrsp.updates.update import DenseReply, Update
@@ -41,6 +38,10 @@ class OtherApp(KeyValues):
     """Images in one of a client's steps."""
     local_epochs: Count = 1
     """Passes over a client's images in a round."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """The clients' optimiser, for the controls. Adam counts as `adamw`."""
+    lr: Positive = 0.01
+    """Its learning rate."""
     resolution: Annotated[Count, Field(le=1024)] | None = None
     """The side of the images, if the app enlarges them for the model."""
     replies: Literal["weights", "change", "gradient"] = "weights"
@@ -52,20 +53,21 @@ class OtherApp(KeyValues):
     strangers: str | None = None
     """A folder with at least as many similar images that they did not train on."""
 
-    def describe(self, stored: Stored) -> Broadcast:
+    def describe(self, stored: Stored) -> "DescribedRound":
         if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
             raise BadInputError("mean and std need three numbers each for colour, or one for grey.")
-        factory = partial(load_plugin("model", self.model), **parse_arguments(self.model_args))
+        own = partial(load_plugin("model", self.model), **parse_arguments(self.model_args))
+        factory, label = partial(with_two_logits, own), plugin_label(self.model)
+        image = torch.zeros(1, len(self.mean), self.image_size, self.image_size)
         try:
             with torch.no_grad():
-                image = torch.zeros(1, len(self.mean), self.image_size, self.image_size)
                 _, classes = factory().eval()(image).shape
         except (RuntimeError, TypeError, AttributeError, ValueError) as error:
             raise BadInputError(
-                f"{self.model}() does not classify {tuple(image.shape)} images: {error}"
+                f"{label}({self.model_args}) does not classify {tuple(image.shape)} images: {error}"
             ) from error
         spec = ModelSpec(
-            name=plugin_label(self.model),
+            name=label,
             classes=classes,
             image_size=self.image_size,
             mean=self.mean,
@@ -80,45 +82,31 @@ class OtherApp(KeyValues):
             batchnorm=self.batchnorm,
             settings=self.values(),
         )
-        return Broadcast(stored.round, stored.layout, stored.weights, spec, recipe, factory)
+        whole = WholeModel(stored, factory, label)
+        sent = Broadcast(stored.round, whole.layout, whole.weights, spec, recipe, factory)
+        return DescribedRound(stored, sent, whole, self.replies)
 
-    def interpret(self, capture: Capture) -> Capture:
-        """Turn a dense reply into a change or a gradient, and read a mask from its zeros."""
-        reply = capture.update
-        if not isinstance(reply, DenseReply):
-            return capture
-        values, zero = reply.values, reply.values == 0
-        if self.replies == "weights":
-            values = np.where(zero, values, difference(values, capture.sent.weights))
-        mask = values != 0 if (values == 0).mean() > SPARSE else np.ones_like(zero)
-        return replace(
-            capture, update=Update(values[mask], np.packbits(mask), reply.size, reply.examples)
-        )
 
-    @cached_property
-    def truth(self) -> Truth | None:
-        if not self.originals and not self.strangers:
-            return None
-        if not self.originals or not self.strangers:
-            raise BadInputError("originals and strangers go together: a score needs its chance.")
-        originals, strangers = self._images(self.originals), self._images(self.strangers)
-        known = {image.tobytes() for image in originals}
-        strangers = strangers[[image.tobytes() not in known for image in strangers]]
-        if len(strangers) < len(originals):
-            raise BadInputError(
-                f"strangers has {len(strangers)} images that are not originals; a fair comparison "
-                f"needs {len(originals)}."
-            )
-        return Truth(originals, np.random.default_rng(0).permutation(strangers))
+@dataclass(frozen=True)
+class DescribedRound:
+    stored: Stored
+    sent: Broadcast
+    whole: WholeModel
+    replies: str
 
-    def _images(self, folder: str) -> np.ndarray:
-        side = self.resolution or self.image_size
-        images = [
-            decode(Example(str(f), f, "", False), side)
-            for f in image_files(Path(folder).expanduser())
-        ]
-        if len(self.mean) == 1:
-            images = [
-                np.array(Image.fromarray(i.transpose(1, 2, 0)).convert("L"))[None] for i in images
-            ]
-        return np.stack(images)
+    def capture(self, file: Path) -> Capture:
+        """A dense reply becomes a change or a gradient, and its zeros may become a mask."""
+        client, reply = read_update(file, self.stored)
+        if reply.size != self.stored.layout.size or len(reply.values) != reply.mask().sum():
+            return Capture(self.sent, client, reply)  # the audit says that it is malformed
+        values, mask = reply.dense(), reply.mask()
+        if isinstance(reply, DenseReply):
+            if self.replies == "weights":
+                values = np.where(values == 0, values, difference(values, self.stored.weights))
+            if (values == 0).mean() > SPARSE:
+                mask = values != 0
+        size = self.sent.layout.shared_size
+        values = self.whole.rearranged(values, np.zeros(size, np.float32))
+        mask = self.whole.rearranged(mask, np.zeros(size, bool))
+        update = Update(values[mask], np.packbits(mask), size, reply.examples)
+        return Capture(self.sent, client, update)

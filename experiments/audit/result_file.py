@@ -1,9 +1,9 @@
 """`audit.json`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from flrsp.config.document import Document
 
@@ -23,6 +23,8 @@ class PictureResult(BaseModel):
     best_stranger_ssim: list[float]
     chance_ssim: float | None
     chance_psnr: float | None
+    similarity: Sequence[float] = ()
+    chance: Sequence[float] = ()
     leaks: bool
     seconds: float
 
@@ -42,7 +44,9 @@ class MembershipResult(BaseModel):
 
 class AuditFile(Document):
     verdict: Verdict
+    verdicts: Mapping[str, Verdict] = Field(default_factory=dict)
     reason: str
+    reach: Mapping[int, int] = Field(default_factory=dict)
     results: list[PictureResult]
     controls: list[ControlResult]
     examples: list[PictureResult]

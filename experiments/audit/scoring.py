@@ -7,16 +7,15 @@ import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import structural_similarity
-from torch import Tensor
 
-from flrsp.captures.truth import Truth
+from flrsp.experiments.audit.lineup import LineUp, similarities, unit
 
-MARGIN = 0.15
-"""By trial, perfect pictures of other images stay below it 19 times in 20."""
-CLOSE, OUTNUMBER = 0.6, 100
-"""The paper's SSIM for a successful attack, and the odds of 1 in 100 of winning by chance."""
-SHORTLIST = 4
-"""Of the images that the quick screen ranks highest, so many get the exact SSIM."""
+LEAK_CHANCE = 0.01
+"""An update leaks if chance gives so good a match, among all its reconstructions, less often."""
+DOUBT_CHANCE = 0.03
+"""Up to here it is too near to call."""
+SHORTLIST = 8
+"""Of the strangers that the line-up ranks highest, so many get an SSIM."""
 
 
 @dataclass(frozen=True)
@@ -25,24 +24,20 @@ class Match:
     original: int
     ssim: float
     psnr: float
-    best_stranger: float
-    """The same reconstruction's highest SSIM with any image that was not in the update."""
-    leaks: bool
+    best_stranger_ssim: float
+    similarity: float
+    best_stranger_similarity: float
+    chance: float
+    """That this reconstruction is as like one of the originals by accident."""
 
 
 @dataclass(frozen=True)
 class Score:
     matches: list[Match]
-    """Best first."""
+    """The least likely by chance first."""
     chance_ssim: float
     """The median of the same matching against as many strangers as there are originals."""
     chance_psnr: float
-
-
-def unit(images: np.ndarray) -> np.ndarray:
-    """uint8 or [0, 1] pixels as float32 in [0, 1]."""
-    scale = 255 if images.dtype == np.uint8 else 1
-    return (images.astype(np.float32) / scale).clip(0, 1)
 
 
 def ssim(one: np.ndarray, other: np.ndarray) -> float:
@@ -54,61 +49,44 @@ def psnr(one: np.ndarray, other: np.ndarray) -> float:
     return float(-10 * np.log10(max(np.square(unit(one) - unit(other)).mean(), 1e-10)))
 
 
-def score(guesses: np.ndarray, truth: Truth) -> Score:
-    """Match one to one. A reconstruction leaks if it resembles its original more than chance can.
+def at_side(images: np.ndarray, side: int) -> np.ndarray:
+    """The truth of a very large update is stored smaller than its reconstructions."""
+    if images.shape[-1] == side:
+        return images
+    return F.adaptive_avg_pool2d(torch.from_numpy(unit(images)), side).numpy()
 
-    That is: by `MARGIN` more than any stranger; or, where strangers outnumber originals a hundred
-    times, more than any stranger and by at least `CLOSE`. The second test is for plain pictures,
-    which some stranger always resembles.
-    """
-    originals, strangers = truth.originals, truth.strangers
-    best = _similarities(guesses, strangers, SHORTLIST).max(1)
-    many = len(strangers) >= OUTNUMBER * len(originals)
+
+def score(guesses: np.ndarray, lineup: LineUp) -> Score:
+    """Match reconstructions to originals one to one, by the line-up's similarity."""
+    originals, strangers = lineup.truth.originals, lineup.truth.strangers
+    guesses = at_side(guesses, originals.shape[-1])
+    to_originals = similarities(guesses, lineup.originals)
+    to_strangers = similarities(guesses, lineup.strangers)
     matches = []
-    for guess, original, value in _match(guesses, originals):
-        rival = float(best[guess])
-        leaks = value >= rival + MARGIN or (many and value > rival and value >= CLOSE)
-        decibels = psnr(guesses[guess], originals[original])
-        matches.append(Match(guess, original, value, decibels, rival, leaks))
-    chance = _match(guesses, strangers[: len(originals)])
+    for guess, original in _pairs(to_originals):
+        picture, similarity = guesses[guess], float(to_originals[guess, original])
+        recognition = lineup.recognise(original, similarity, to_strangers[guess])
+        likeliest = np.argsort(to_strangers[guess])[-SHORTLIST:]
+        match = Match(
+            guess,
+            original,
+            ssim(picture, originals[original]),
+            psnr(picture, originals[original]),
+            max(ssim(picture, strangers[stranger]) for stranger in likeliest),
+            similarity,
+            recognition.best_stranger,
+            recognition.chance,
+        )
+        matches.append(match)
+    by_chance = [(guesses[g], strangers[s]) for g, s in _pairs(to_strangers[:, : len(originals)])]
     return Score(
-        sorted(matches, key=lambda match: (match.leaks, match.ssim), reverse=True),
-        float(np.median([value for _, _, value in chance])),
-        float(np.median([psnr(guesses[guess], strangers[other]) for guess, other, _ in chance])),
+        sorted(matches, key=lambda match: (match.chance, -match.similarity)),
+        float(np.median([ssim(*pair) for pair in by_chance])),
+        float(np.median([psnr(*pair) for pair in by_chance])),
     )
 
 
-def _match(guesses: np.ndarray, images: np.ndarray) -> list[tuple[int, int, float]]:
-    similarity = _similarities(guesses, images, max(SHORTLIST, len(guesses)))
-    pairs = zip(*linear_sum_assignment(similarity, maximize=True), strict=True)
-    return [(int(guess), int(image), float(similarity[guess, image])) for guess, image in pairs]
-
-
-def _similarities(guesses: np.ndarray, images: np.ndarray, shortlist: int) -> np.ndarray:
-    """SSIM of each guess with its `shortlist` likeliest images, and -1 with the rest."""
-    similarity = np.full((len(guesses), len(images)), -1.0)
-    blocks = [_screen(guesses, images[i : i + 128]) for i in range(0, len(images), 128)]
-    likeliest = torch.cat(blocks, 1).topk(min(shortlist, len(images))).indices
-    for guess, candidates in enumerate(likeliest.tolist()):
-        similarity[guess, candidates] = [ssim(guesses[guess], images[i]) for i in candidates]
-    return similarity
-
-
-def _screen(guesses: np.ndarray, images: np.ndarray) -> Tensor:
-    """SSIM's formula for all pairs at once, at 32 px or less. It only ranks."""
-    side = min(32, images.shape[-1])
-    x, y = (F.adaptive_avg_pool2d(torch.from_numpy(unit(a)), side) for a in (guesses, images))
-    window = torch.eye(side).unfold(0, 7, 1).mean(2)
-
-    def local(values: Tensor) -> Tensor:
-        return window @ values @ window.T
-
-    mean_y = local(y)
-    spread_y, rows = local(y * y) - mean_y**2, []
-    for one in x:
-        mean = local(one)
-        light = (2 * mean * mean_y + 1e-4) / (mean**2 + mean_y**2 + 1e-4)
-        spread = local(one * one) - mean**2 + spread_y
-        structure = (2 * (local(one * y) - mean * mean_y) + 9e-4) / (spread + 9e-4)
-        rows.append((light * structure).mean((1, 2, 3)))
-    return torch.stack(rows)
+def _pairs(similarity: np.ndarray) -> list[tuple[int, int]]:
+    """Cubing favours the clear matches, which a sum would trade for several vague ones."""
+    guesses, images = linear_sum_assignment(similarity**3, maximize=True)
+    return list(zip(guesses.tolist(), images.tolist(), strict=True))

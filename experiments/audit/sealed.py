@@ -5,6 +5,7 @@ from scipy.stats import chisquare
 
 from flrsp.captures.capture import Capture
 from flrsp.experiments.audit.findings import Finding
+from flrsp.storage.tensor_files import digest
 from flrsp.updates.update import CHUNK, SealedUpdate
 
 CHANCE = 1e-7
@@ -17,6 +18,7 @@ def examine_sealed(capture: Capture) -> Finding:
     update = capture.update
     withheld = 1 - len(update.values) / max(update.size, 1)
     finding = Finding(capture.sent.round, capture.client, update.examples, withheld, sealed=True)
+    finding.digest = digest(update.values, update.bitmap)
     if not isinstance(update, SealedUpdate) or update.values.dtype != np.uint32:
         finding.problem = "its round is marked as sealed, but it holds plain values"
     elif len(update.values) <= FEWEST_WORDS:

@@ -15,8 +15,8 @@ from flrsp.config.settings import Settings
 from flrsp.config.site import Site
 from flrsp.errors import BadInputError, RefusalError
 from flrsp.experiments.audit.auditor import Auditor, OnProgress
-from flrsp.experiments.audit.findings import Audit
 from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.verdict import Audit
 from flrsp.experiments.run.preparation import prepare
 from flrsp.model.build import build
 from flrsp.plugins import plugin_label
@@ -70,6 +70,6 @@ def check_site(
     bench = Workbench(job, holdings.dataset, values.get("device") or site.device, plugins)
     client = FlrspClient(bench, holdings, fresh_seed())
     capture = Capture(sent, site.name, client.update(weights, 1)[0])
-    auditor = Auditor(options, 1, 1, on_progress)
+    auditor = Auditor(options, out, 1, 1, on_progress)
     auditor.examine_round(sent, [(capture, client.truth())])
-    return auditor.finish(out)
+    return auditor.finish()

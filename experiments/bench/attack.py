@@ -13,8 +13,9 @@ import torch
 
 from flrsp.attacks.inversion.span.attack import Span
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.config.settings import Settings
-from flrsp.experiments.audit.control import one_image_update
+from flrsp.experiments.audit.example import one_image_update
 from flrsp.experiments.audit.scoring import ssim
 from flrsp.experiments.bench.comparison import Comparison
 from flrsp.experiments.run.preparation import prepare
@@ -30,7 +31,7 @@ def audit(scratch: Path) -> Iterator[Comparison]:
     capture, truth = one_image_update(prepare(settings).first_broadcast(), 0, device)
     started = time.perf_counter()
     target = Target(capture, device)
-    ours = Span().reconstruct(target, SECONDS)[0].numpy()
+    ours = Span().reconstruct(target, Work(SECONDS))[0].numpy()
     took = time.perf_counter() - started
     step = _breaching(target, 12)[1] / 12
     steps = round(10 * took / step)

@@ -20,6 +20,8 @@ from flrsp.storage.site_folder import SiteFolder
 RETRY_SECONDS = 3
 GOODBYE_SECONDS = 8
 """For the SuperNode to tell the server that it leaves. Or it is locked out for a minute."""
+SPINS = "10000"
+"""For which PyTorch's idle threads wait. With the default, sites that share a host crawl."""
 MODULES = "flrsp.experiments.deployment"
 
 
@@ -54,6 +56,7 @@ def _run_until_one_stops(folder: SiteFolder, address: Address) -> str:
         ]
         worker = [sys.executable, "-P", "-m", f"{MODULES}.worker", str(folder.path), runtime]
         environment |= REUSE_MEMORY | {"FLWR_LOG_LEVEL": "WARNING"}
+        environment.setdefault("GOMP_SPINCOUNT", SPINS)
         # The worker fetches the pretrained weights of a job that was approved, to check them.
         with_hub = environment | {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
         with (

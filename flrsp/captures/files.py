@@ -75,12 +75,23 @@ def write_round(root: Path, sent: Stored, updates: dict[str, Update]) -> None:
 
 
 def list_rounds(root: Path) -> dict[Path, list[Path]]:
-    """Each captured round's folder, with the files of its updates."""
-    rounds = {}
-    for folder in sorted(root.glob("round-*")):
-        about = read_description(folder / GLOBAL_FILE, _AboutRound)
-        rounds[folder] = [folder / Path(file).name for file in about.files]
-    return rounds
+    """Each whole round's folder, with the files of its updates."""
+    listed = {folder: _files_of(folder) for folder in sorted(root.glob("round-*"))}
+    return {folder: files for folder, files in listed.items() if files is not None}
+
+
+def incomplete_rounds(root: Path) -> list[int]:
+    """Those that lack a file, as after a stop while they were being written."""
+    numbers = {folder: folder.name.removeprefix("round-") for folder in root.glob("round-*")}
+    return sorted(int(n) for f, n in numbers.items() if n.isdecimal() and _files_of(f) is None)
+
+
+def _files_of(folder: Path) -> list[Path] | None:
+    if not (folder / GLOBAL_FILE).exists():
+        return None
+    about = read_description(folder / GLOBAL_FILE, _AboutRound)
+    files = [folder / Path(file).name for file in about.files]
+    return files if all(file.exists() for file in files) else None
 
 
 def read_broadcast(folder: Path) -> Stored:
@@ -95,7 +106,11 @@ def read_broadcast(folder: Path) -> Stored:
 
 
 def read_capture(file: Path, sent: Broadcast) -> Capture:
-    """An update with the weights it answers. Whether it is well formed is the caller's to ask."""
+    return Capture(sent, *read_update(file, sent))
+
+
+def read_update(file: Path, sent: Stored) -> tuple[str, Update]:
+    """A client and its answer to those weights. The caller checks that it is well formed."""
     tensors, about = read_tensors(file, _AboutUpdate, "values", "bitmap")
     if about.round != sent.round:
         raise BadInputError(f"{file} is from round {about.round}, not round {sent.round}.")
@@ -107,4 +122,4 @@ def read_capture(file: Path, sent: Broadcast) -> Capture:
     update = kind(tensors["values"], tensors["bitmap"], about.size, about.examples)
     if digest(update.values, update.bitmap) != about.digest:
         raise BadInputError(f"{file} is damaged: its values do not match their checksum.")
-    return Capture(sent, about.client, update)
+    return about.client, update

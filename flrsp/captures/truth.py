@@ -13,6 +13,8 @@ from flrsp.errors import BadInputError
 from flrsp.storage.tensor_files import digest, read_tensors, write_tensors
 from flrsp.updates.update import Update
 
+SAMPLE = "sample_"
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -24,6 +26,23 @@ class Truth:
     """Images like them that were not in the update, in random order."""
     labels: np.ndarray | None = None
     """Of the originals and then the strangers, where they are known."""
+    sample: "Truth | None" = None
+    """Where the update is so large that its pictures were stored smaller: some at full size."""
+
+    @property
+    def at_full_size(self) -> "Truth":
+        return self.sample or self
+
+    def tensors(self, prefix: str = "") -> dict[str, np.ndarray]:
+        own = {prefix + name: getattr(self, name) for name in ("originals", "strangers", "labels")}
+        stored = {name: tensor for name, tensor in own.items() if tensor is not None}
+        return stored | (self.sample.tensors(SAMPLE) if self.sample else {})
+
+    @classmethod
+    def of(cls, tensors: dict[str, np.ndarray], prefix: str = "") -> "Truth":
+        sample = cls.of(tensors, SAMPLE) if not prefix and f"{SAMPLE}originals" in tensors else None
+        pictures = tensors[f"{prefix}originals"], tensors[f"{prefix}strangers"]
+        return cls(*pictures, tensors.get(f"{prefix}labels"), sample)
 
 
 class _About(Document):
@@ -40,8 +59,7 @@ def _file(root: Path, server_round: int, client: str) -> Path:
 def write_truth(root: Path, server_round: int, client: str, update: Update, truth: Truth) -> None:
     file = _file(root, server_round, client)
     make_private(file.parent)
-    tensors = {name: tensor for name, tensor in vars(truth).items() if tensor is not None}
-    write_tensors(file, tensors, _About(update=digest(update.values, update.bitmap)))
+    write_tensors(file, truth.tensors(), _About(update=digest(update.values, update.bitmap)))
 
 
 def read_truth(root: Path, capture: Capture) -> Truth | None:
@@ -51,4 +69,4 @@ def read_truth(root: Path, capture: Capture) -> Truth | None:
     tensors, about = read_tensors(file, _About, "originals", "strangers")
     if about.update != digest(capture.update.values, capture.update.bitmap):
         raise BadInputError(f"{file} holds the images of another update than the captured one.")
-    return Truth(tensors["originals"], tensors["strangers"], tensors.get("labels"))
+    return Truth.of(tensors)

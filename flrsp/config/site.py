@@ -9,6 +9,8 @@ from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Sh
 SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 MAX_SITES = 100
 """Every site opens every upload of a round, so its work grows with their number."""
+USUAL_MAX_EPSILON = 8.0
+"""The largest that is common in published work on images."""
 
 
 class Site(KeyValues):
@@ -27,7 +29,7 @@ class Site(KeyValues):
     min_images: Count | None = None
     """Refuse to send an update made from fewer distinct images, unless it has DP. Unset: a
     floor that depends on the algorithm."""
-    max_dp_epsilon: Positive = 8.0
+    max_dp_epsilon: Positive = USUAL_MAX_EPSILON
     """The epsilon that all DP runs together may spend. A run whose own is above this counts as
     having no DP."""
     dp_delta: Annotated[Positive, Field(lt=1)] = 1e-5

@@ -14,7 +14,7 @@ def preprocess(images: Tensor, spec: ModelSpec) -> Tensor:
     if images.dtype == torch.uint8:
         images = images / 255
     mean, std = _normalisation(spec, images.device)
-    images = (images - mean) / std
+    images = ((images - mean) / std).contiguous()  # a model may call `view`
     if images.shape[-1] != spec.image_size:
         images = F.interpolate(images, spec.image_size, mode="bilinear")
     return images

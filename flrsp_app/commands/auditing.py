@@ -8,22 +8,22 @@ import typer
 from flrsp.config.files import read_words
 from flrsp.config.site import Site
 from flrsp.experiments.audit.options import AuditOptions
-from flrsp.storage.files import require_unused
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.site_folder import SiteFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
 from flrsp_app.console import progress_bar, say
 
 if TYPE_CHECKING:
-    from flrsp.experiments.audit.findings import Audit
+    from flrsp.experiments.audit.verdict import Audit
 
 Budget = Annotated[
-    float | None, typer.Option(help="Seconds for all attacks. Default: 30 for each update.")
+    float | None, typer.Option(help="Work for all attacks, in seconds. Default: 30 an update.")
 ]
 Attacks = Annotated[
     list[str] | None,
     typer.Option(help="Run only this attack, or your own as file.py:name; repeatable."),
 ]
+Images = Annotated[bool, typer.Option(help="Show private pictures in the results.")]
 
 
 def audit(
@@ -38,13 +38,18 @@ def audit(
     ] = None,
     budget: Budget = None,
     attack: Attacks = None,
+    images: Images = True,
     updates: Annotated[
         int | None, typer.Option(help="Only the first so many of each round.")
     ] = None,
 ) -> None:
     """Attack a run's captured updates. Exits 3 on a leak, and 4 if inconclusive."""
-    options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "updates": updates})
-    require_unused(out)
+    options = AuditOptions.parse(
+        {"budget": budget, "attacks": attack or (), "images": images, "updates": updates}
+    )
+    from flrsp.experiments.audit.saved import require_free
+
+    require_free(out)
     from flrsp.experiments.audit.runs import audit_run
 
     typed = read_words(words or [])
@@ -61,12 +66,15 @@ def check(
     ] = None,
     budget: Budget = None,
     attack: Attacks = None,
+    images: Images = True,
 ) -> None:
     """Audit the first update that a site would send from its images, with no server."""
     values = read_words(words or [])
     settings = read_settings(words, {"clients": 1})
-    options = AuditOptions.parse({"budget": budget, "attacks": attack or ()})
-    require_unused(out)
+    options = AuditOptions.parse({"budget": budget, "attacks": attack or (), "images": images})
+    from flrsp.experiments.audit.saved import require_free
+
+    require_free(out)
     from flrsp.clients.site.approval import waiting_job
     from flrsp.experiments.audit.check import check_update
     from flrsp.experiments.audit.site_check import check_site, settings_of

@@ -13,7 +13,9 @@ from flrsp.attacks.base import Candidates, InversionAttack, MembershipAttack
 from flrsp.attacks.membership.inner_product import InnerProduct
 from flrsp.attacks.registry import ATTACKS, ON_REQUEST, choose_attacks
 from flrsp.attacks.target import Target
-from flrsp.experiments.audit.scoring import score
+from flrsp.attacks.work import Work
+from flrsp.experiments.audit.lineup import LineUp
+from flrsp.experiments.audit.scoring import LEAK_CHANCE, score
 from tests.support.federations import DEVICES
 from tests.support.processes import PLUGINS
 from tests.support.updates import capture_of, convnet, photos, strided
@@ -23,7 +25,7 @@ INVERSIONS = [attack for attack in EVERY if isinstance(attack, InversionAttack)]
 MEMBERSHIPS = [attack for attack in EVERY if isinstance(attack, MembershipAttack)]
 MOST_STEPS = 500
 NO_LIMIT = 1e6
-"""Seconds, so that steps decide a result and the clock does not."""
+"""Of work, so that the attack's own steps decide."""
 
 
 def named(attack):
@@ -44,8 +46,10 @@ def rebuilds_an_easy_image(attack):
     for capture, truth in easy_cases():
         target = Target(capture, torch.device("cpu"))
         if attack.applies(target):
-            (match,) = score(attack.reconstruct(target, NO_LIMIT).numpy(), truth).matches
-            if match.leaks and match.ssim > 0.5:
+            (match,) = score(
+                attack.reconstruct(target, Work(NO_LIMIT)).numpy(), LineUp(truth)
+            ).matches
+            if match.chance < LEAK_CHANCE and match.ssim > 0.5:
                 return True
     return False
 
@@ -57,7 +61,7 @@ def test_every_inversion_attack_rebuilds_an_undefended_image(attack):
 
 def test_a_grey_image_fails_that_contract():
     class Grey(InversionAttack):
-        def reconstruct(self, target, seconds):
+        def reconstruct(self, target, work):
             return torch.full((1, *target.shape), 0.5)
 
     assert not rebuilds_an_easy_image(Grey())
@@ -75,7 +79,7 @@ def test_every_inversion_attack_returns_images_and_changes_nothing(attack, algor
         before = {name: tensor.clone() for name, tensor in target.model.state_dict().items()}
         if attack.applies(target):
             assert attack.cost(target).share > 0
-            images = attack.reconstruct(target, 0.05)
+            images = attack.reconstruct(target, Work(0.05))
             assert images.shape[1:] == (3, 32, 32)
             assert 1 <= len(images) <= 2
             assert 0 <= images.min() <= images.max() <= 1
@@ -96,14 +100,14 @@ def test_no_attack_applies_to_an_update_of_zeros(attack):
 def test_every_membership_attack_ranks_the_only_member_first(attack, device):
     target = Target(capture_of(strided, (3,))[0], torch.device(device))
     images, labels = torch.tensor(photos(16)) / 255, torch.arange(3, 11) % 10
-    scores = attack.score(target, Candidates(images.to(device), labels.to(device)), NO_LIMIT)
+    scores = attack.score(target, Candidates(images.to(device), labels.to(device)), Work(NO_LIMIT))
     assert (scores.shape, scores.argmax()) == ((8,), 0)
 
 
 def test_the_inner_product_is_that_of_each_candidates_own_gradient():
     target = Target(capture_of("test_vit", (1, 2), side=32)[0], torch.device("cpu"))
     candidates = Candidates(torch.tensor(photos(32)[:3]) / 255, torch.tensor([1, 2, 3]))
-    got, expected = InnerProduct().score(target, candidates, NO_LIMIT), []
+    got, expected = InnerProduct().score(target, candidates, Work(NO_LIMIT)), []
     weights = list(target.model.requires_grad_().parameters())
     for image, label in zip(candidates.images, candidates.labels, strict=True):
         loss = F.cross_entropy(target.network.logits(image[None]), label[None])

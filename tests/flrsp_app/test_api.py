@@ -11,7 +11,7 @@ import torch
 from flwr.serverapp.strategy import FedAvg
 from safetensors.torch import load_file
 
-from flrsp.captures.files import list_rounds, read_broadcast, read_capture, write_round
+from flrsp.captures.files import list_rounds, read_broadcast, write_round
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.other_app import OtherApp
@@ -91,7 +91,7 @@ def test_the_mask_of_a_top_k_reply_is_read_from_its_zeros(tmp_path, replies):
     federate(Tap(FedAvg(fraction_evaluate=0), tmp_path, [1]), client_app(reply_with=top_half))
     ((folder, files),) = list_rounds(tmp_path).items()
     other = OtherApp.parse(DESCRIBED | {"replies": replies})
-    update = other.interpret(read_capture(files[0], other.describe(read_broadcast(folder)))).update
+    update = other.describe(read_broadcast(folder)).capture(files[0]).update
     assert update.mask().sum() in counts
     assert 0 < np.abs(update.values).min() <= np.abs(update.values).max() < 0.2
 

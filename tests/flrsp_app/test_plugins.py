@@ -32,12 +32,12 @@ from flrsp_app.api import InversionAttack, MembershipAttack
 
 class Broken(InversionAttack):
     name = "broken"
-    def reconstruct(self, target, seconds):
+    def reconstruct(self, target, work):
         return torch.zeros(3)
 
 class ByPosition(MembershipAttack):
     name = "by-position"
-    def score(self, target, candidates, seconds):
+    def score(self, target, candidates, work):
         return -torch.arange(len(candidates.images))
 """
 STUDY = """

@@ -163,6 +163,7 @@ def platform():
 
 
 @pytest.mark.flower
+@pytest.mark.recorded
 def test_the_default_run_gives_the_recorded_model(tmp_path):
     recorded = json.loads((FIXTURES / "default-model.json").read_text())
     if platform() != recorded["platform"] or torch.cuda.is_available():

@@ -28,7 +28,7 @@ from tests.support.processes import (
 )
 from tests.support.sites import write_partitions
 
-LONG = {"rounds": 10, "max-train": 900}
+LONG = {"rounds": 10, "max-train": 900, "workers": 2}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from flrsp.captures.capture import Capture
 from flrsp.captures.files import list_rounds, read_broadcast, read_capture, write_round
 from flrsp.captures.truth import read_truth
 from flrsp.errors import BadInputError
-from flrsp.experiments.audit.examination import examine
+from flrsp.experiments.audit.examination import Examination
 from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.run.opening import open_sealed
@@ -113,9 +113,9 @@ def test_a_sealed_update_of_one_image_gives_every_attack_nothing(one_image):
     values = (sealed.update.values.view(np.int32) / 2**31).astype(np.float32)
     np.testing.assert_array_equal(sealed.update.bitmap, plain.update.bitmap)
     guess = Capture(plain.sent, "0", Update(values, plain.update.bitmap, plain.update.size, 1))
-    finding = examine(guess, truth, attacks, 1e6, cpu)
+    finding = Examination(guess, truth, cpu).run(attacks, 1e6)
     assert (len(finding.attempts), finding.leaks, finding.problem) == (len(ATTACKS), False, "")
-    assert examine(plain, truth, [a for a in attacks if a.name == "april"], 1e6, cpu).leaks
+    assert Examination(plain, truth, cpu).run([a for a in attacks if a.name == "april"], 1e6).leaks
 
 
 def test_an_audit_says_that_captures_are_sealed_only_if_they_look_it(one_image, tmp_path):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.captures.capture import Broadcast, Capture, Recipe
 from flrsp.captures.truth import Truth
 from flrsp.clients.training.batches import Batch
@@ -14,6 +15,7 @@ from flrsp.clients.training.trainer import Trainer
 from flrsp.config.job import Job
 from flrsp.data.samples import photograph
 from flrsp.defences.chain import Chain
+from flrsp.experiments.audit.lineup import LineUp
 from flrsp.experiments.audit.scoring import score
 from flrsp.model.build import build, describe
 from flrsp.model.network import Network
@@ -72,6 +74,6 @@ def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
 
 
 def ssims(attack, capture, truth, device="cpu"):
-    """With time to spare, so that the result depends on no clock."""
-    images = attack.reconstruct(Target(capture, torch.device(device)), 1e6).cpu().numpy()
-    return [match.ssim for match in score(images, truth).matches]
+    """With work to spare, so that the attack's own steps decide."""
+    images = attack.reconstruct(Target(capture, torch.device(device)), Work(1e6)).cpu().numpy()
+    return [match.ssim for match in score(images, LineUp(truth)).matches]

@@ -5,17 +5,17 @@ the patch projection is G = Dᵀ X. After Lu et al., "APRIL: Finding the Achille
 for Vision Transformers", CVPR 2022. From several images it returns one blend of them.
 """
 
-import time
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from flrsp.attacks.base import CLOSED_FORM, Cost, InversionAttack, progress
+from flrsp.attacks.base import CLOSED_FORM, Cost, InversionAttack
 from flrsp.attacks.inversion.april.embedding import Embedding
 from flrsp.attacks.inversion.april.masked import MaskedSolver
 from flrsp.attacks.target import Target
+from flrsp.attacks.work import Work
 from flrsp.model.pixels import denormalise
 
 FEW_PIXELS = 4
@@ -39,15 +39,14 @@ class April(InversionAttack):
     def cost(self, target: Target) -> Cost:
         return Cost(share=8) if self.mask_aware else CLOSED_FORM  # the strongest, where it applies
 
-    def reconstruct(self, target: Target, seconds: float) -> Tensor:
-        deadline = time.monotonic() + seconds
+    def reconstruct(self, target: Target, work: Work) -> Tensor:
         embedding = Embedding.find(target)
         assert embedding is not None
         if self.mask_aware:
             is_enlarged = target.shape[-1] <= FEW_PIXELS * embedding.grid
             components = COMPONENTS_ENLARGED if is_enlarged else COMPONENTS
             solver = MaskedSolver(target, embedding, components, self.probes)
-            image = solver.solve(progress(self.steps, deadline - time.monotonic()))
+            image = solver.solve(work.progress(self.steps))
         else:
             tokens = embedding.patch_tokens(target.gradient(embedding.position).values[0])
             weight = target.gradient(f"{embedding.projection}.weight").values.flatten(1)

@@ -14,6 +14,7 @@ from flrsp.attacks.base import CLOSED_FORM, Cost, InversionAttack
 from flrsp.attacks.inversion.april.embedding import Embedding
 from flrsp.attacks.target import Target
 from flrsp.attacks.tools.linear_algebra import conjugate_gradient
+from flrsp.attacks.work import Work
 from flrsp.model.pixels import denormalise
 
 
@@ -32,7 +33,7 @@ class PublishedApril(InversionAttack):
     def cost(self, target: Target) -> Cost:
         return CLOSED_FORM
 
-    def reconstruct(self, target: Target, seconds: float) -> Tensor:
+    def reconstruct(self, target: Target, work: Work) -> Tensor:
         embedding = Embedding.find(target)
         assert embedding is not None
         weights = {name: tensor.double() for name, tensor in target.model.state_dict().items()}

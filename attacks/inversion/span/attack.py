@@ -5,7 +5,6 @@ while images x positions stays below the number of shared entries in one of its 
 """
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from flrsp.attacks.base import Cost, InversionAttack, progress
+from flrsp.attacks.base import Cost, InversionAttack
 from flrsp.attacks.inversion.span.alignment import likeliest_shift
 from flrsp.attacks.inversion.span.layers import DOMINANT, choose_layers, is_large
 from flrsp.attacks.inversion.span.null_space import null_space_guess
@@ -26,6 +25,7 @@ from flrsp.attacks.tools.hooks import (
     layer_inputs,
 )
 from flrsp.attacks.tools.priors import Smoothing, total_variation
+from flrsp.attacks.work import Work
 
 STARTS_ON_A_GPU = 8
 """Which it runs side by side in about the time of one."""
@@ -60,9 +60,8 @@ class Span(InversionAttack):
     def cost(self, target: Target) -> Cost:
         return Cost(share=6 if self.mask_aware else 1)  # mask-blind, it is only for comparison
 
-    def reconstruct(self, target: Target, seconds: float) -> Tensor:
-        """Restart until two starts agree or time is up, and keep the one with the lowest loss."""
-        deadline = time.monotonic() + seconds
+    def reconstruct(self, target: Target, work: Work) -> Tensor:
+        """Restart until two starts agree or the work is spent, and keep the lowest loss."""
         count, names = choose_layers(target)
         starts = STARTS_ON_A_GPU if target.device.type == "cuda" and count <= DOMINANT else 1
         generator = torch.Generator(target.device).manual_seed(0)
@@ -74,22 +73,22 @@ class Span(InversionAttack):
                 loss = self._descend(target, names, guess[None], at_rest, generator)
                 found.append((loss.item(), guess))
             may_drift = count == 1 and is_large(target)
-            longest_start = seconds / FRESH_EVERY if may_drift else seconds
+            share = 1 / FRESH_EVERY if may_drift else 1
             for attempt in range(1 + self.restarts):
-                began = time.monotonic()
+                before = work.spent
                 images = torch.empty(starts, count, *target.shape, device=target.device)
                 images.normal_(0.5, 0.05, generator=generator)
                 is_fresh = attempt % FRESH_EVERY == 0
                 if may_drift and not is_fresh:
                     images[0] = likeliest_shift(target, names[0], found[0][1], self.mask_aware)
-                schedule = progress(steps, min(deadline - began, longest_start))
+                schedule = work.progress(steps, share)
                 losses = self._descend(target, names, images, schedule, generator)
                 found += zip(losses.nan_to_num(math.inf).tolist(), images, strict=True)
                 found.sort(key=lambda start: start[0])
-                steps, now = 2 * steps, time.monotonic()
-                # A moved picture needs only polishing, so half a start's time is still of use.
-                worthwhile = (now - began) / 2 if may_drift else now - began
-                if deadline - now < worthwhile or _agree(found):
+                steps, took = 2 * steps, work.spent - before
+                # A moved picture needs only polishing, so half a start's work is still of use.
+                worthwhile = took / 2 if may_drift else took
+                if work.left < worthwhile or _agree(found):
                     break
         return found[0][1].nan_to_num(0.5)
 
