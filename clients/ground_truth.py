@@ -28,8 +28,9 @@ def ground_truth(batches: Batches, generator: np.random.Generator) -> Truth:
     if len(used) * picture_bytes > VIEW_BYTES:
         members, sampled = generator.permutation(np.unique(used)), VIEW_BYTES // picture_bytes
         others = others[: max(2 * len(members), fewest)]
-        some = members[:sampled], others[:sampled]
-        sample = Truth(*(dataset.images[i] for i in some), dataset.labels[np.concatenate(some)])
+        inside, outside = members[:sampled], others[:sampled]
+        their_labels = dataset.labels[np.concatenate([inside, outside])]
+        sample = Truth(dataset.images[inside], dataset.images[outside], their_labels)
         return Truth(_small(dataset, members), _small(dataset, others), sample=sample)
     seen = {
         image.tobytes(): (image, label)

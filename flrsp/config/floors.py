@@ -8,7 +8,7 @@ MARGIN = 4
 """Over the largest update that has given a picture away."""
 GRADIENT_FLOOR = MARGIN * 512
 """For one gradient, or a change that is nearly a sum of gradients."""
-ADAMW_FLOOR = MARGIN * 64
+ADAMW_FLOOR = MARGIN * 256
 """For FedAvg with AdamW, whose steps keep little of each gradient's size."""
 ADAMW_BATCH = 32
 """The largest batch with which that was measured. One large step is a gradient again."""
