@@ -10,7 +10,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from flrsp.clients.reply import update_records
 from flrsp.config.defences import DefenceSettings
-from flrsp.config.floors import GRADIENT_FLOOR
+from flrsp.config.floors import FLOORS
 from flrsp.defences.chain import Chain
 from flrsp.defences.draft import Defence
 from flrsp.errors import BadInputError, RefusalError
@@ -76,8 +76,7 @@ class FlrspMod:
     def _require_enough(self, examples: int, context: Context) -> None:
         floor = self.min_images
         if floor is None:
-            # The mod cannot tell how the app trains, so it takes the higher of the sites' floors.
-            floor = 0 if _is_simulated(context) else GRADIENT_FLOOR
+            floor = 0 if _is_simulated(context) else FLOORS["fedavg"]
         if examples < floor:
             raise RefusalError(
                 f"FlrspMod refused to send an update made from {examples} image(s), which an "

@@ -167,5 +167,5 @@ class FlrspStrategy(Strategy):
         answers = dict.fromkeys(self.asked, LATE) | dict(self._answers(replies))
         self.unscored = {c: answer for c, answer in answers.items() if isinstance(answer, str)}
         reported = {c: scores_in(a) for c, a in answers.items() if not isinstance(a, str)}
-        self.site_scores = {client: scores for client, scores in reported.items() if scores}
+        self.site_scores = {client: scores for client, scores in sorted(reported.items()) if scores}
         return MetricRecord({**mean_scores(self.site_scores)}) if self.site_scores else None

@@ -1,12 +1,6 @@
 """What a site agrees to send. A refusal's own text goes to the server, and its detail does not."""
 
-from flrsp.config.floors import (
-    ADAMW_BATCH,
-    ADAMW_FLOOR,
-    GRADIENT_FLOOR,
-    default_floor,
-    images_that_count,
-)
+from flrsp.config.floors import FLOORS, images_that_count
 from flrsp.config.job import Job
 from flrsp.config.privacy import epsilon, mechanism
 from flrsp.config.site import Site
@@ -51,7 +45,7 @@ def permit_images(site: Site, training: Training, images: int) -> None:
         raise RefusalError("this site has no images to train on")
     if counts_as_dp(site, training, images):
         return
-    used, floor = images_that_count(training, images), site.min_images or default_floor(training)
+    used, floor = images_that_count(training, images), site.min_images or FLOORS[training.algorithm]
     if used < floor:
         raise RefusalError(
             f"without DP of epsilon {site.max_dp_epsilon:g} or less, an update needs {floor:,} "
@@ -75,12 +69,7 @@ def counts_as_dp(site: Site, training: Training, images: int) -> bool:
 def floor_advice(site: Site, images: int) -> str:
     """Which jobs a site with so many images can take, before it knows of any."""
     has = f"This site has about {images:,} distinct images to train on"
-    least, for_all = site.min_images or ADAMW_FLOOR, site.min_images or GRADIENT_FLOOR
-    if images < least:
-        return f"{has}, below its min-images of {least:,}. It will take only jobs with DP."
-    if images < for_all:
-        return (
-            f"{has}. Without DP it will take only FedAvg with AdamW and batches of up to "
-            f"{ADAMW_BATCH}; other jobs need {for_all:,}."
-        )
+    floor = site.min_images or FLOORS["fedavg"]
+    if images < floor:
+        return f"{has}, below its min-images of {floor:,}. It will take only jobs with DP."
     return f"{has}."

@@ -9,7 +9,7 @@ import tomli_w
 from pydantic import Field
 
 from flrsp.config.files import read_toml
-from flrsp.config.floors import GRADIENT_FLOOR
+from flrsp.config.floors import FLOORS
 from flrsp.config.key_values import Count, KeyValues
 from flrsp.config.site import MAX_SITES, Site
 from flrsp.errors import BadInputError, nearest, require_version
@@ -20,7 +20,7 @@ VERSION = 1
 Port = Annotated[Count, Field(le=65535)]
 START = '#!/bin/sh\nexec flrsp {command} "$(dirname "$0")"\n'
 UNIT = Path(__file__).with_name("flrsp.service")
-EXAMPLES = {"min-images": GRADIENT_FLOOR, "dp-budget": 8.0}
+EXAMPLES = {"min-images": FLOORS["fedavg"], "dp-budget": 8.0}
 """Shown, commented out, for the keys of `site.toml` that are unset."""
 
 

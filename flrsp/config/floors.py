@@ -6,21 +6,10 @@ from flrsp.config.training import Training
 
 MARGIN = 4
 """Over the largest update that has given a picture away."""
-GRADIENT_FLOOR = MARGIN * 512
-"""For one gradient, or a change that is nearly a sum of gradients."""
-ADAMW_FLOOR = MARGIN * 256
-"""For FedAvg with AdamW, whose steps keep little of each gradient's size."""
-ADAMW_BATCH = 32
-"""The largest batch with which that was measured. One large step is a gradient again."""
+LARGEST_LEAK = {"fedsgd": 512, "fedavg": 1024}
+FLOORS = {algorithm: MARGIN * images for algorithm, images in LARGEST_LEAK.items()}
 ADAMW_MEMORY = 10
 """The steps that AdamW's momentum of 0.9 averages over."""
-
-
-def default_floor(training: Training) -> int:
-    takes_adamw_steps = training.algorithm == "fedavg" and training.optimizer == "adamw"
-    if takes_adamw_steps and training.batch_size <= ADAMW_BATCH:
-        return ADAMW_FLOOR
-    return GRADIENT_FLOOR
 
 
 def images_that_count(training: Training, images: int) -> int:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from flrsp.config.model_spec import ModelSpec
 from flrsp.errors import BadInputError
+from flrsp.rounding import ceil_div
 from flrsp.storage.files import replacing
 from flrsp.storage.tensor_files import digest
 
@@ -26,7 +27,16 @@ def write_model(path: Path, model: nn.Module, spec: ModelSpec, classes: Sequence
         "sha256": _checksum(tensors),
     }
     with replacing(path) as file:
-        file.write(save(tensors, metadata))
+        file.writelines(_in_fixed_order(save(tensors, metadata)))
+
+
+def _in_fixed_order(data: bytes) -> tuple[bytes, bytes, memoryview]:
+    """safetensors writes its metadata in a random order. Sorted, one model is always one file, so
+    that sites can compare theirs with `sha256sum`."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(data[8:end]), sort_keys=True).encode()
+    header = header.ljust(8 * ceil_div(len(header), 8))  # keeps the tensors aligned
+    return len(header).to_bytes(8, "little"), header, memoryview(data)[end:]
 
 
 def read_state(path: Path) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import pytest
 from flrsp.clients.site import approval
 from flrsp.clients.site.ledger import read_ledger
 from flrsp.clients.site.policy import floor_advice, permit_images
-from flrsp.config.floors import ADAMW_FLOOR, GRADIENT_FLOOR
+from flrsp.config.floors import FLOORS
 from flrsp.config.site import Site
 from flrsp.errors import BadInputError, FlrspError, RefusalError
 from flrsp.experiments.run.serving import serve_run
@@ -48,11 +48,9 @@ def test_the_default_policy_refuses(sites, changes, cause):
 @pytest.mark.parametrize(
     ("changes", "fewest"),
     [
-        ({}, ADAMW_FLOOR),
-        ({"weight-decay": 0.05}, ADAMW_FLOOR),
-        ({"batch-size": 512}, GRADIENT_FLOOR),
-        ({"optimizer": "sgd"}, GRADIENT_FLOOR),
-        ({"algorithm": "fedsgd", "batch-size": GRADIENT_FLOOR}, 2 * GRADIENT_FLOOR),
+        ({}, FLOORS["fedavg"]),
+        ({"weight-decay": 0.05}, FLOORS["fedavg"]),
+        ({"algorithm": "fedsgd", "batch-size": FLOORS["fedsgd"]}, 2 * FLOORS["fedsgd"]),
     ],
 )
 def test_the_floor_depends_on_the_algorithm(changes, fewest):
@@ -77,8 +75,8 @@ def test_steps_that_forget_all_but_the_last_batches_count_as_those(changes):
 
 
 def test_a_small_site_is_told_before_any_job_and_by_approve(sites):
-    assert "only jobs with DP" in floor_advice(DEFAULT, ADAMW_FLOOR - 1)
-    assert "only FedAvg with AdamW" in floor_advice(DEFAULT, ADAMW_FLOOR)
+    assert "only jobs with DP" in floor_advice(DEFAULT, FLOORS["fedavg"] - 1)
+    assert "DP" not in floor_advice(DEFAULT, FLOORS["fedavg"])
     set_policy(sites.folders["0"], {})
     with pytest.raises(RefusalError) as caught:
         approval.check_policy(sites.folders["0"], sites.start()[1].job)

@@ -45,15 +45,12 @@ def assert_one_model(sites, names="012"):
     return first
 
 
-def floats(state):
-    return {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
-
-
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_model_ends_at_the_sites_and_not_at_the_server(sites, tmp_path, device):
     set_policy(sites.folders["1"], TRUSTING | {"device": device})
     run = sites.train({"capture-rounds": 1})
     model = assert_one_model(sites)
+    assert len({file.read_bytes() for file in sites.root.rglob("models/*/model.safetensors")}) == 1
     assert not any(path.exists() for path in (run.model, run.checkpoint, run.secret, run.truth))
     open_sealed(run, sites.folders["0"].secret, tmp_path / "opened", [])
     torch.testing.assert_close(weights(RunFolder(tmp_path / "opened")), model, rtol=0, atol=0)

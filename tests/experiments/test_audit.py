@@ -17,7 +17,7 @@ from flrsp.attacks.work import Work
 from flrsp.captures.files import list_rounds, read_broadcast, read_capture
 from flrsp.captures.truth import Truth, read_truth
 from flrsp.clients import ground_truth
-from flrsp.config.floors import GRADIENT_FLOOR
+from flrsp.config.floors import FLOORS
 from flrsp.data.dataset import load
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.audit.auditor import Auditor
@@ -32,6 +32,7 @@ from tests.support.other_apps import write_photos
 from tests.support.processes import flrsp
 from tests.support.updates import capture_of, convnet, photos, strided
 
+FLOOR = FLOORS["fedsgd"]
 QUICK = AuditOptions.parse({"attacks": "span", "budget": 1, "example": False})
 
 
@@ -53,7 +54,7 @@ def test_a_rebuilt_image_is_a_leak(monkeypatch, tmp_path):
     assert aware["ssim"][0] > 0.6 > 0.4 > aware["chance_ssim"]
     assert "&lt;b&gt;x&lt;/b&gt;" in page
     assert 'src="http' not in page
-    assert f"batch-size={GRADIENT_FLOOR}" in page
+    assert f"batch-size={FLOOR}" in page
     assert len(list(tmp_path.glob("reconstructions/*/*.png"))) == 2
 
 
@@ -84,10 +85,10 @@ def test_a_small_update_that_gives_nothing_is_not_called_clean(monkeypatch, tmp_
 @pytest.mark.parametrize(
     ("images", "reach", "changes", "doubt"),
     [
-        (GRADIENT_FLOOR, 16, {}, ""),
-        (GRADIENT_FLOOR - 1, 16, {}, "below the sites' floor"),
-        (GRADIENT_FLOOR, GRADIENT_FLOOR // 4, {}, "came back from up to"),
-        (GRADIENT_FLOOR, 0, {}, "try --budget 400"),
+        (FLOOR, 16, {}, ""),
+        (FLOOR - 1, 16, {}, "below the sites' floor"),
+        (FLOOR, FLOOR // 4, {}, "came back from up to"),
+        (FLOOR, 0, {}, "try --budget 400"),
         (10, 1, {"dp-epsilon": 8}, ""),
         (10, 0, {"dp-epsilon": 8}, "try --budget 400"),
         (10, 1, {"dp-epsilon": 1000}, "below the sites' floor"),

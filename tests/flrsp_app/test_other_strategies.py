@@ -20,7 +20,7 @@ from flwr.serverapp.strategy import (
 )
 
 from flrsp.captures.files import list_rounds
-from flrsp.config.floors import GRADIENT_FLOOR
+from flrsp.config.floors import FLOORS
 from flrsp.errors import FlrspError
 from flrsp.updates import wire
 from flrsp_app.api import Flrsp, FlrspMod, Tap, Unmask
@@ -134,7 +134,7 @@ def test_a_client_that_raises_is_reported_in_its_own_words():
 
 def test_outside_a_simulation_the_mod_keeps_the_sites_floor():
     """These nodes have a partition id, as tutorials give real SuperNodes, but are not in Ray."""
-    with pytest.raises(FlrspError, match=f"refused.*image.*min_images is {GRADIENT_FLOOR}"):
+    with pytest.raises(FlrspError, match=f"refused.*image.*min_images is {FLOORS['fedavg']}"):
         federate(Flrsp(**QUIET), client_app([FlrspMod()]))
 
 
