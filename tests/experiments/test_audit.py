@@ -74,7 +74,7 @@ def test_without_images_nothing_private_is_written(monkeypatch, tmp_path):
 
 
 def test_a_small_update_that_gives_nothing_is_not_called_clean(monkeypatch, tmp_path):
-    capture, truth = capture_of(strided)
+    capture, truth = capture_of(strided, batch_size=2)
     alike = Truth(truth.originals, load(tiny(), 16).images[:3000:50])
     result, page = audit(monkeypatch, tmp_path, noise(capture, 2), alike)
     assert (result["verdict"], result["reach"]) == ("inconclusive", {"1": 2})

@@ -96,7 +96,11 @@ def test_an_audit_reads_whole(stored):
     file = stored / "audit/audit.json"
     again = json.loads(read_document(file, AuditFile).to_json())
     for key, value in json.loads(file.read_text()).items():
-        assert again[key] == value
+        if isinstance(value, list):  # of rows, which may have gained columns
+            for old, new in zip(value, again[key], strict=True):
+                assert old.items() <= new.items()
+        else:
+            assert again[key] == value
 
 
 def test_a_studys_cells_keep_their_identity_and_their_results(stored):
