@@ -76,7 +76,7 @@ class FlrspMod:
     def _require_enough(self, examples: int, context: Context) -> None:
         floor = self.min_images
         if floor is None:
-            floor = 0 if _is_simulated(context) else FLOORS["fedavg"]
+            floor = 0 if _is_simulated(context) else max(FLOORS.values())  # any optimiser
         if examples < floor:
             raise RefusalError(
                 f"FlrspMod refused to send an update made from {examples} image(s), which an "

@@ -1,6 +1,6 @@
 """What a site agrees to send. A refusal's own text goes to the server, and its detail does not."""
 
-from flrsp.config.floors import FLOORS, images_that_count
+from flrsp.config.floors import FLOORS, floor_of, images_that_count
 from flrsp.config.job import Job
 from flrsp.config.privacy import epsilon, mechanism
 from flrsp.config.site import Site
@@ -45,7 +45,7 @@ def permit_images(site: Site, training: Training, images: int) -> None:
         raise RefusalError("this site has no images to train on")
     if counts_as_dp(site, training, images):
         return
-    used, floor = images_that_count(training, images), site.min_images or FLOORS[training.algorithm]
+    used, floor = images_that_count(training, images), site.min_images or floor_of(training)
     if used < floor:
         raise RefusalError(
             f"without DP of epsilon {site.max_dp_epsilon:g} or less, an update needs {floor:,} "

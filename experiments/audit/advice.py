@@ -1,6 +1,6 @@
 """What to change after an audit, in the user's own settings."""
 
-from flrsp.config.floors import FLOORS, images_that_count
+from flrsp.config.floors import floor_of, images_that_count
 from flrsp.config.site import USUAL_MAX_EPSILON
 from flrsp.experiments.audit.verdict import Audit
 
@@ -9,7 +9,7 @@ def advice(audit: Audit) -> list[str]:
     training = audit.training
     if audit.verdict == "no-leak-found" or not training:
         return []
-    items, floor = [], FLOORS[training.algorithm]
+    items, floor = [], floor_of(training)
     sizes = [images_that_count(training, f.images) for f in audit.findings if f.attempts]
     if not training.dp_epsilon and min(sizes, default=floor) < floor:
         how = f"batch-size={floor}" if training.algorithm == "fedsgd" else "fewer, larger clients"

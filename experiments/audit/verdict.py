@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from flrsp.config.floors import FLOORS, MARGIN, images_that_count
+from flrsp.config.floors import MARGIN, floor_of, images_that_count
 from flrsp.config.site import USUAL_MAX_EPSILON
 from flrsp.config.training import Training
 from flrsp.experiments.audit.findings import Finding
@@ -41,7 +41,7 @@ class Controls:
     def doubt(self, finding: Finding, budget: float) -> str:
         """Why it would mean little that this update gave no picture, or an empty string."""
         counted = images_that_count(self.training, finding.images)
-        floor, reach = FLOORS[self.training.algorithm], self.reach
+        floor, reach = floor_of(self.training), self.reach
         reached = f"pictures came back from up to {_images(reach)} under these settings"
         if not self.has_dp and reach and (counted <= MARGIN * reach or self.ran_out):
             return f"{reached}, and it has {counted:,}"

@@ -6,10 +6,15 @@ from flrsp.config.training import Training
 
 MARGIN = 4
 """Over the largest update that has given a picture away."""
-LARGEST_LEAK = {"fedsgd": 512, "fedavg": 1536}
-FLOORS = {algorithm: MARGIN * images for algorithm, images in LARGEST_LEAK.items()}
+LARGEST_LEAK = {"fedsgd": 512, "fedavg": 1536, "fedavg with sgd": 4096}
+FLOORS = {kind: MARGIN * images for kind, images in LARGEST_LEAK.items()}
 ADAMW_MEMORY = 10
 """The steps that AdamW's momentum of 0.9 averages over."""
+
+
+def floor_of(training: Training) -> int:
+    with_sgd = training.algorithm == "fedavg" and training.optimizer == "sgd"
+    return FLOORS["fedavg with sgd" if with_sgd else training.algorithm]
 
 
 def images_that_count(training: Training, images: int) -> int:

@@ -50,6 +50,7 @@ def test_the_default_policy_refuses(sites, changes, cause):
     [
         ({}, FLOORS["fedavg"]),
         ({"weight-decay": 0.05}, FLOORS["fedavg"]),
+        ({"optimizer": "sgd", "weight-decay": 0}, FLOORS["fedavg with sgd"]),
         ({"algorithm": "fedsgd", "batch-size": FLOORS["fedsgd"]}, 2 * FLOORS["fedsgd"]),
     ],
 )

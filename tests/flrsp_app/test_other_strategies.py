@@ -134,7 +134,7 @@ def test_a_client_that_raises_is_reported_in_its_own_words():
 
 def test_outside_a_simulation_the_mod_keeps_the_sites_floor():
     """These nodes have a partition id, as tutorials give real SuperNodes, but are not in Ray."""
-    with pytest.raises(FlrspError, match=f"refused.*image.*min_images is {FLOORS['fedavg']}"):
+    with pytest.raises(FlrspError, match=f"refused.*image.*min_images is {max(FLOORS.values())}"):
         federate(Flrsp(**QUIET), client_app([FlrspMod()]))
 
 
