@@ -4,10 +4,10 @@ OUT := runs/$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: run test setup
 
-# The audit's exit code 4 is `inconclusive`, which is its verdict on so few images.
+# The audit's exit codes 3 and 4 are verdicts, `leaks` and `inconclusive`, and no failure.
 run: setup
 	$(BIN)/flrsp run capture-rounds=10 --out $(OUT)
-	$(BIN)/flrsp audit $(OUT) --updates 2 --budget 40 --out $(OUT)/audit || test $$? -eq 4
+	$(BIN)/flrsp audit $(OUT) --updates 2 --budget 40 --out $(OUT)/audit || test $$? -eq 3 -o $$? -eq 4
 
 test: setup
 	$(BIN)/ruff check .

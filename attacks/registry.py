@@ -8,6 +8,8 @@ from flrsp.attacks.inversion.april.published import PublishedApril
 from flrsp.attacks.inversion.matching import GradientMatching
 from flrsp.attacks.inversion.span.attack import Span
 from flrsp.attacks.membership.inner_product import InnerProduct
+from flrsp.attacks.membership.loss_change import LossChange
+from flrsp.attacks.membership.whitened import Whitened
 from flrsp.errors import BadInputError, nearest
 from flrsp.plugins import is_plugin, load_plugin
 
@@ -16,8 +18,9 @@ ATTACKS: tuple[Attack, ...] = (
     *(April(mask_aware) for mask_aware in (False, True)),
     *(Span(mask_aware) for mask_aware in (False, True)),
     *(GradientMatching(mask_aware) for mask_aware in (False, True)),
+    Whitened(),
 )
-ON_REQUEST: tuple[Attack, ...] = (InnerProduct(),)
+ON_REQUEST: tuple[Attack, ...] = (InnerProduct(), LossChange())
 """These run only when they are named."""
 
 

@@ -67,4 +67,8 @@ class FlrspClient(NumPyClient):
     def truth(self) -> Truth:
         """The images behind the last update. They are for a scorer, and never sent."""
         assert self._batches is not None
-        return ground_truth(self._batches, stream(self.seed, "strangers", self.holdings.name))
+        members = np.unique(np.concatenate(self._batches.steps))
+        if self.bench.job.training.dp_epsilon:  # its promise is to all images, drawn or not
+            members = self.holdings.train
+        generator = stream(self.seed, "strangers", self.holdings.name)
+        return ground_truth(self._batches, members, generator)

@@ -17,21 +17,29 @@ VIEW_BYTES = 1 << 25
 """Up to this, the originals are every view that the model saw, at full size."""
 SMALL_SIDE = 32
 """Beyond it, they are each image once and at this size, which is all that a line-up needs."""
+CANDIDATES = 500
+"""Members, and as many others, for a membership test, if they fit in `VIEW_BYTES`. A rate of 1%
+false alarms then rests on five of them."""
 BLOCK = 64
 
 
-def ground_truth(batches: Batches, generator: np.random.Generator) -> Truth:
-    """The pictures that were trained on, and at least as many others if there are."""
+def ground_truth(batches: Batches, members: np.ndarray, generator: np.random.Generator) -> Truth:
+    """The pictures that were trained on, and at least as many others if there are.
+
+    The same `members` and generator give the same sample, so that rounds can be added up.
+    """
     dataset, used = batches.store.dataset, np.concatenate(batches.steps)
-    others, picture_bytes = _strangers(dataset, used, generator), dataset.images[0].nbytes
+    others, picture_bytes = _strangers(dataset, members, generator), dataset.images[0].nbytes
+    sampled = min(CANDIDATES, max(1, VIEW_BYTES // picture_bytes))
+    inside = generator.permutation(dataset.distinct(members))[:sampled]
+    outside = dataset.distinct(others)[:sampled]
+    their_labels = dataset.labels[np.concatenate([inside, outside])]
+    sample = Truth(dataset.images[inside], dataset.images[outside], their_labels)
     fewest = min(STRANGERS, STRANGER_BYTES // picture_bytes)
     if len(used) * picture_bytes > VIEW_BYTES:
-        members, sampled = generator.permutation(np.unique(used)), VIEW_BYTES // picture_bytes
-        others = others[: max(2 * len(members), fewest)]
-        inside, outside = members[:sampled], others[:sampled]
-        their_labels = dataset.labels[np.concatenate([inside, outside])]
-        sample = Truth(dataset.images[inside], dataset.images[outside], their_labels)
-        return Truth(_small(dataset, members), _small(dataset, others), sample=sample)
+        used = np.unique(used)
+        others = others[: max(2 * len(used), fewest)]
+        return Truth(_small(dataset, used), _small(dataset, others), sample=sample)
     seen = {
         image.tobytes(): (image, label)
         for batch in batches
@@ -42,7 +50,7 @@ def ground_truth(batches: Batches, generator: np.random.Generator) -> Truth:
     strangers = augment(torch.from_numpy(dataset.images[others]), batches.augmentation, generator)
     labels = [label for _, label in seen.values()] + dataset.labels[others].tolist()
     shape = (-1, *dataset.images.shape[1:])
-    return Truth(originals.reshape(shape), strangers.numpy(), np.array(labels, np.int64))
+    return Truth(originals.reshape(shape), strangers.numpy(), np.array(labels, np.int64), sample)
 
 
 def _strangers(dataset: Dataset, used: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -31,7 +31,7 @@ class GradientMatching(InversionAttack):
     most_images: int = 8
     steps: int = 4000
     lr: float = 0.1
-    smoothness: float = 0.003
+    smoothness: float = 0.03
 
     def reconstruct(self, target: Target, work: Work) -> Tensor:
         count = min(target.images, self.most_images)

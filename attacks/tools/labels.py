@@ -5,6 +5,7 @@ the labels, and each row of its weight gradient is about that number times the m
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from flrsp.attacks.target import Target, watching
@@ -14,6 +15,14 @@ from flrsp.attacks.tools.priors import Smoothing
 
 def recover_labels(target: Target, count: int, mask_aware: bool = True) -> Tensor:
     """`count` labels in the proportions estimated for the update."""
+    wanted = count * recover_class_mix(target, mask_aware)
+    counts = wanted.floor().long()
+    counts[(wanted - counts).topk(count - int(counts.sum())).indices] += 1
+    return torch.repeat_interleave(counts)
+
+
+def recover_class_mix(target: Target, mask_aware: bool = True) -> Tensor:
+    """Each class's share of the update's images."""
     name, (head, _) = list(target.layers.items())[-1]
     probes = torch.empty(8, *target.shape, device=target.device)
     probes.normal_(generator=torch.Generator(target.device).manual_seed(0))
@@ -36,10 +45,7 @@ def recover_labels(target: Target, count: int, mask_aware: bool = True) -> Tenso
             excess = torch.where(shared > 0, bias, excess * agreement if agreement > 0 else excess)
     if target.recipe.kind == "change":  # the step length is unknown: let no share go below 0
         excess = excess / (excess / predicted.clamp(min=1e-6)).max().clamp(min=1e-30)
-    shares = (predicted - excess).clamp(min=0) + 1e-9
     if target.images == 1:
-        return excess.argmin().repeat(count)
-    wanted = count * shares / shares.sum()
-    counts = wanted.floor().long()
-    counts[(wanted - counts).topk(count - int(counts.sum())).indices] += 1
-    return torch.repeat_interleave(counts)
+        return F.one_hot(excess.argmin(), len(excess)).float()
+    shares = (predicted - excess).clamp(min=0) + 1e-9
+    return shares / shares.sum()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from flrsp.attacks.base import MembershipAttack
 from flrsp.attacks.registry import choose_attacks
 from flrsp.captures.capture import Broadcast, Capture
 from flrsp.captures.truth import Truth
@@ -10,13 +11,15 @@ from flrsp.errors import BadInputError
 from flrsp.experiments.audit import result_file
 from flrsp.experiments.audit.control import control_update, has_pictures_for, training_of
 from flrsp.experiments.audit.examination import Examination
-from flrsp.experiments.audit.example import one_image_update
+from flrsp.experiments.audit.example import one_image_update, sealed_copy
 from flrsp.experiments.audit.findings import Finding
+from flrsp.experiments.audit.membership import across_rounds
 from flrsp.experiments.audit.options import SECONDS_PER_UPDATE, AuditOptions
+from flrsp.experiments.audit.reach import Controls, has_dp
 from flrsp.experiments.audit.report import write_audit_report
 from flrsp.experiments.audit.saved import SavedAttempts
 from flrsp.experiments.audit.sealed import examine_sealed
-from flrsp.experiments.audit.verdict import Audit, Controls
+from flrsp.experiments.audit.verdict import Audit
 from flrsp.storage.documents import write_document
 from flrsp.tensors import pick_device
 
@@ -45,7 +48,10 @@ class Auditor:
         self.attacks, self.device = choose_attacks(options.attacks), pick_device(options.device)
         self.saved = SavedAttempts(out)
         self.done, self.total = 0, updates + rounds + (1 if options.example else 0)
-        self.audit = Audit(options.budget or SECONDS_PER_UPDATE * self.total)
+        self.audit = Audit(
+            budget=options.budget or SECONDS_PER_UPDATE * self.total,
+            tests_membership=any(isinstance(attack, MembershipAttack) for attack in self.attacks),
+        )
         on_gpu = self.device.type == "cuda"
         self.seconds = self.audit.budget / self.total * (GPU_WORK if on_gpu else 1)
 
@@ -83,6 +89,7 @@ class Auditor:
 
     def finish(self) -> Audit:
         self.on_progress(self.total, self.total, "")
+        self.audit.across_rounds = across_rounds(self.audit.membership)
         write_audit_report(self.audit, self.out, self.options.images)
         write_document(self.out / result_file.FILE, self.audit.to_file(), indent=1)
         self.saved.clear()
@@ -123,7 +130,7 @@ class Auditor:
         controls = Controls(training_of(sent, findings[0].withheld))
         self.audit.controls[sent.round] = controls
         self._announce(f"Round {sent.round}, controls")
-        if controls.has_dp:  # its guarantee needs no reach, only a sign that the attacks work here
+        if has_dp(controls.training):  # which needs no reach, only a sign that the attacks work
             case = one_image_update(sent, 0, self.device)
             controls.ladder.append(self._until_one_leaks(case, findings, len(self.attacks)))
             return
@@ -144,5 +151,7 @@ class Auditor:
         attacked = any(finding.attempts for finding in findings)
         if self.options.example and withheld and attacked and not self.audit.examples:
             self._announce("One public photograph under the same mask")
-            case = one_image_update(sent, withheld, self.device)
-            self.audit.examples.append(self._until_one_leaks(case, findings, 1))
+            capture, truth = one_image_update(sent, withheld, self.device)
+            self.audit.examples.append(self._until_one_leaks((capture, truth), findings, 1))
+            sealed = sealed_copy(capture), truth
+            self.audit.sealed_example = self._until_one_leaks(sealed, findings, 1)

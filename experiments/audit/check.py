@@ -33,5 +33,6 @@ def check_update(
         return Capture(sent, str(number), client.update(sent.weights, 1)[0]), client.truth()
 
     auditor = Auditor(options, out, len(numbers), 1, on_progress)
+    auditor.audit.classes = prepared.job.classes
     auditor.examine_round(sent, map(case, numbers))
     return auditor.finish()

@@ -7,15 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flrsp.attacks.base import Attack, Cost, InversionAttack, MembershipAttack
+from flrsp.attacks.base import Attack, Candidates, Cost, InversionAttack, MembershipAttack
 from flrsp.attacks.target import Target
+from flrsp.attacks.tools.labels import recover_class_mix
+from flrsp.attacks.tools.passes import logits_of
 from flrsp.attacks.work import Work
 from flrsp.captures.capture import Capture
 from flrsp.captures.truth import Truth
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.experiments.audit.findings import Attempt, Finding
-from flrsp.experiments.audit.lineup import LineUp
-from flrsp.experiments.audit.membership import score_membership, shuffled_candidates
+from flrsp.experiments.audit import membership
+from flrsp.experiments.audit.findings import Attempt, ClassMix, Finding
+from flrsp.experiments.audit.lineup import LineUp, unit
 from flrsp.experiments.audit.saved import SavedAttempts
 from flrsp.experiments.audit.scoring import score
 from flrsp.storage.tensor_files import digest
@@ -62,6 +64,8 @@ class Examination:
         for position, (attack, cost) in enumerate(queue):
             shares_left = sum(later.share for _, later in queue[position:])
             seconds = max(0.0, seconds - self.attempt(attack, seconds * cost.share / shares_left))
+        if self.target.has_signal:
+            finding.class_mix = self._class_mix()
         if not queue:
             finding.problem = "no attack applies to it, or it carries no signal"
         elif not self.truth:
@@ -109,26 +113,44 @@ class Examination:
         return spent
 
     def _infer_membership(self, attack: MembershipAttack, seconds: float) -> float:
-        truth = self.truth.at_full_size if self.truth else None
-        if not truth or truth.labels is None:
-            self.finding.problem = (
-                f"the {attack.name} attack needs originals whose labels are known"
-            )
+        if not self.truth:
             return 0.0
-        candidates, is_member = shuffled_candidates(truth, self.device)
-        scores, spent = self._result(
-            attack, seconds, partial(attack.score, self.target, candidates)
+        truth, finding = self.truth.candidates, self.finding
+        images, labels, is_member = membership.draw_candidates(truth)
+        pixels = torch.from_numpy(unit(images)).to(self.device)
+        if labels is None:
+            labels = logits_of(self.target, pixels, {}).argmax(1).cpu().numpy()
+        candidates = Candidates(pixels, torch.from_numpy(labels).to(self.device))
+        ask = partial(attack.score, self.target, candidates)
+        numbers, spent = self._result(attack, seconds, ask, digest(images, labels))
+        if numbers.shape != is_member.shape:
+            raise ValueError(f"it gave the shape {numbers.shape} for {len(is_member)} candidates")
+        scores = membership.by_candidate(images, labels, is_member, numbers)
+        result = membership.Membership(
+            attack.name,
+            (finding.round,),
+            finding.client,
+            scores,
+            membership.ranking_of(scores),
+            membership.weakness(truth, finding.images),
         )
-        if scores.shape != is_member.shape:
-            raise ValueError(f"it gave the shape {scores.shape} for {len(is_member)} candidates")
-        self.finding.membership.append(score_membership(attack.name, scores, is_member))
+        finding.membership.append(result)
         return spent
 
+    def _class_mix(self) -> ClassMix:
+        recovered, true = recover_class_mix(self.target).tolist(), None
+        for truth in (self.truth, self.truth.candidates) if self.truth else ():
+            if truth.labels is not None:
+                counts = np.bincount(truth.labels[: len(truth.originals)], minlength=len(recovered))
+                true = (counts / counts.sum()).tolist()
+                break
+        return ClassMix(recovered, true)
+
     def _result(
-        self, attack: Attack, seconds: float, run: Callable[[Work], Tensor]
+        self, attack: Attack, seconds: float, run: Callable[[Work], Tensor], asked: str = ""
     ) -> tuple[np.ndarray, float]:
         sent, finding = self.capture.sent, self.finding
-        what = (attack.name, attack.mask_aware, seconds, self.device.type)
+        what = (attack.name, attack.mask_aware, seconds, self.device.type, asked)
         key = (sent.digest, sent.model, sent.recipe, finding.digest, *what)
         if self.saved and (earlier := self.saved.load(key)):
             return earlier

@@ -17,7 +17,10 @@ from flrsp.data.samples import photograph
 from flrsp.defences.chain import Chain
 from flrsp.model.layout import Layout
 from flrsp.model.network import Network
+from flrsp.sealing.fixed_point import WORD_BITS
+from flrsp.sealing.seal import add_pad
 from flrsp.seeds import stream
+from flrsp.storage.tensor_files import digest
 
 STRANGERS = ("chelsea", "coffee", "rocket", "camera", "motorcycle_left", "ihc", "coins", "moon")
 PORTRAIT = (90, 0, 350, 260)
@@ -60,3 +63,17 @@ def one_image_update(
     undefended = replace(sent, recipe=recipe, layout=network.layout, weights=weights)
     update = Chain(training).apply(gradient, network.layout, 1, lambda _: stream(0, "control"))
     return Capture(undefended, "control", update), truth
+
+
+def sealed_copy(capture: Capture) -> Capture:
+    """The update under a site's kind of pad, for an attacker who reads the words as the numbers
+    that they hide and, unlike a real server, has the weights.
+
+    The key follows from the update, so that the audit repeats. The photograph is public anyway.
+    """
+    values = capture.update.values
+    scale = 2**WORD_BITS / max(float(np.abs(values).max(initial=0)), 1e-20)
+    words = np.rint(values * scale).astype(np.int32)
+    add_pad(words.view(np.uint32), bytes.fromhex(digest(values)))
+    update = replace(capture.update, values=(words / scale).astype(np.float32))
+    return replace(capture, update=update)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from flrsp.experiments.audit.membership import MembershipScore
-from flrsp.experiments.audit.result_file import MembershipResult, PictureResult
+from flrsp.experiments.audit.membership import Membership
+from flrsp.experiments.audit.result_file import PictureResult, client_in_file
 from flrsp.experiments.audit.scoring import DOUBT_CHANCE, LEAK_CHANCE, Match, Score
 
 
@@ -34,6 +34,14 @@ class Attempt:
         return min((match.chance for match in self.matches), default=1.0)
 
 
+@dataclass(frozen=True)
+class ClassMix:
+    """Each class's share of an update's images."""
+
+    recovered: list[float]
+    true: list[float] | None
+
+
 @dataclass
 class Finding:
     """Every attempt on one update."""
@@ -45,7 +53,8 @@ class Finding:
     digest: str = ""
     """Of the update."""
     attempts: list[Attempt] = field(default_factory=list)
-    membership: list[MembershipScore] = field(default_factory=list)
+    membership: list[Membership] = field(default_factory=list)
+    class_mix: ClassMix | None = None
     originals: dict[int, np.ndarray] = field(default_factory=dict)
     """Those that a reconstruction was matched to."""
     problem: str = ""
@@ -65,7 +74,7 @@ class Finding:
 
     @property
     def membership_leaks(self) -> bool:
-        return any(score.leaks for score in self.membership)
+        return any(result.ranking.leaks for result in self.membership)
 
     @property
     def leaks(self) -> bool:
@@ -83,16 +92,12 @@ class Finding:
             return max(rebuilding, key=lambda attempt: attempt.matches[0].similarity)
         return min(self.attempts, key=lambda attempt: (attempt.least_chance, -attempt.best_ssim))
 
-    @property
-    def _client_in_file(self) -> int | str:
-        return int(self.client) if self.client.isdecimal() else self.client
-
     def picture_results(self) -> Iterator[PictureResult]:
         for attempt in self.attempts:
             score, matches = attempt.score, attempt.matches
             yield PictureResult(
                 round=self.round,
-                client=self._client_in_file,
+                client=client_in_file(self.client),
                 attack=attempt.attack,
                 mask_aware=attempt.mask_aware,
                 images=self.images,
@@ -107,7 +112,3 @@ class Finding:
                 leaks=self.rebuilds(attempt),
                 seconds=attempt.seconds,
             )
-
-    def membership_results(self) -> Iterator[MembershipResult]:
-        for score in self.membership:
-            yield MembershipResult(round=self.round, client=self._client_in_file, **vars(score))

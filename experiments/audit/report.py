@@ -4,133 +4,123 @@ import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from flrsp.errors import shell_command
-from flrsp.experiments.audit import scoring
+from flrsp.experiments.audit import ranking, scoring
 from flrsp.experiments.audit.advice import advice
 from flrsp.experiments.audit.findings import Attempt, Finding
-from flrsp.experiments.audit.lineup import unit
+from flrsp.experiments.audit.gallery import groups_of, label_of, save_pictures
+from flrsp.experiments.audit.membership import Membership
+from flrsp.experiments.audit.membership_report import class_mix_table, membership_rows, rounds_of
+from flrsp.experiments.audit.reach import has_dp
 from flrsp.experiments.audit.verdict import Audit
-from flrsp.experiments.pages.page import as_image, picture, write_page
-from flrsp.storage.files import replacing, writing
+from flrsp.experiments.pages.page import picture, write_page
 
 TEMPLATE = Path(__file__).with_suffix(".html")
 MOST_GROUPS = 6
-MOST_UNSCORED = 8
 NOT_COVERED = [
     "rounds and clients that are not listed above",
-    "an attacker who combines updates or chooses the weights",
+    "an attacker who combines updates to rebuild pictures, or chooses the weights",
     "what the final model remembers",
 ]
 
 
-class Tile(NamedTuple):
-    image: np.ndarray
-    caption: str
-    score: str = ""
-
-
 def write_audit_report(audit: Audit, out: Path, with_images: bool) -> None:
-    findings = sorted(audit.findings, key=lambda finding: finding.leaks, reverse=True)
-    rungs = [(rung, not c.has_dp) for c in audit.controls.values() for rung in c.ladder]
-    untested = [] if "membership" in audit.verdicts else ["whether an image's membership shows"]
+    findings = sorted(audit.findings, key=lambda finding: finding.pictures_leak, reverse=True)
+    rungs = [(rung, has_dp(c.training)) for c in audit.controls.values() for rung in c.ladder]
+    untested = [] if audit.tests_membership else ["whether an image's membership shows"]
     values = {
         "audit": audit,
         "with_images": with_images,
-        "overview": [_overview(audit, finding) for finding in audit.findings],
+        "overview": _overview(audit),
         "advice": advice(audit),
-        "updates": [
-            _entry(
-                f,
-                f"Round {f.round}, client {f.client}",
-                with_images,
-                audit.doubt(f) if not f.pictures_leak else "",
-            )
-            for f in findings
-        ],
+        "side_by_side": _side_by_side(audit, findings, with_images),
+        "membership": membership_rows(audit),
+        "updates": [_update(audit, finding, with_images) for finding in findings],
         "controls": [
-            _entry(rung, f"Round {rung.round}, control", with_images or not is_private, most=1)
-            for rung, is_private in rungs
+            _entry(rung, f"Round {rung.round}, control", with_images or is_public, most=1)
+            for rung, is_public in rungs
         ],
-        "examples": [_entry(f, "A public photograph", True) for f in audit.examples],
         "leak_chance": scoring.LEAK_CHANCE,
+        "membership_chance": ranking.LEAK_CHANCE,
         "not_covered": untested + NOT_COVERED,
         "record": {
             "Date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
             "FLRSP": version("flrsp"),
             "Command": shell_command(Path(sys.argv[0]).name, *sys.argv[1:]),
-            **{
-                f"Round {f.round}, client {f.client}": f"SHA-256 {f.digest}"
-                for f in findings
-                if f.digest
-            },
+            **{_where(f): f"SHA-256 {f.digest}" for f in findings if f.digest},
         },
         "picture": picture,
     }
     write_page(out / "report.html", "FLRSP audit", TEMPLATE, values)
     if with_images:
-        _save_pictures([finding for finding in audit.findings if finding.attempts], out)
+        save_pictures([finding for finding in audit.findings if finding.attempts], out)
 
 
-def _save_pictures(findings: list[Finding], out: Path) -> None:
-    """Every reconstruction, and the best one beside its original."""
-    for number, finding in enumerate(findings):  # a client's name is not fit for a path
-        folder = out / "reconstructions" / f"round-{finding.round}-update-{number}"
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        for position, attempt in enumerate(finding.attempts):
-            name = "".join(char if char.isalnum() else "-" for char in attempt.attack)
-            for index, image in enumerate(attempt.images):
-                _save(image, folder / f"{position}-{name}-{index}.png")
-    if findings:
-        worst = max(findings, key=lambda f: (f.pictures_leak, f.strongest.best_ssim))
-        _save(
-            np.concatenate([tile.image for tile in _groups(worst, 1)[0]], 2), out / "strongest.png"
-        )
+def _where(finding: Finding) -> str:
+    return f"Round {finding.round}, client {finding.client}"
 
 
-def _save(image: np.ndarray, path: Path) -> None:
-    with replacing(path) as file:
-        as_image(image).save(file, "png")
+def _overview(audit: Audit) -> list[list[Any]]:
+    rows = []
+    for finding in audit.findings:
+        pictures: str = audit.images_verdict(finding)
+        members: str = audit.membership_verdict(finding) if audit.tests_membership else "not tested"
+        if finding.sealed and not finding.problem:
+            pictures = members = "sealed"
+        if finding.membership:
+            members += _figures(max(finding.membership, key=lambda result: result.ranking.auc))
+        rows.append([finding.round, finding.client, f"{finding.images:,}", pictures, members])
+    for result in audit.across_rounds:
+        members = "leaks" if result.ranking.leaks else "nothing more"
+        rows.append([rounds_of(result), result.client, "", "", members + _figures(result)])
+    return rows
 
 
-def _overview(audit: Audit, finding: Finding) -> list[Any]:
-    pictures: str = audit.images_verdict(finding)
-    if finding.sealed and not finding.problem:
-        pictures = "sealed"
-    membership = "not tested"
-    if finding.membership:
-        best = max(finding.membership, key=lambda score: score.auc)
-        membership = (
-            f"{'leaks' if finding.membership_leaks else 'no-leak-found'}, AUC {best.auc:.2f}"
-        )
-    return [finding.round, finding.client, f"{finding.images:,}", pictures, membership]
+def _figures(result: Membership) -> str:
+    return f": AUC {result.ranking.auc:.2f}, {result.ranking.found_at_1pct:.0%} found"
 
 
-def _label(attempt: Attempt) -> str:
-    return f"{attempt.attack}, mask-{'aware' if attempt.mask_aware else 'blind'}"
+def _side_by_side(audit: Audit, findings: list[Finding], with_images: bool) -> list[dict[str, Any]]:
+    """The illustration, the run's own worst update, and the illustration sealed."""
+    attacked = [finding for finding in findings if finding.attempts]
+    if not (audit.examples and audit.sealed_example and attacked):
+        return []
+    own = attacked[0]
+    panels = [
+        ("One public image, masked", audit.examples[0], True),
+        (f"This run: {_where(own).lower()}", own, False),
+        ("The public image, sealed", audit.sealed_example, True),
+    ]
+    return [
+        _entry(finding, title, with_images or is_public, most=1) | {"is_public": is_public}
+        for title, finding, is_public in panels
+    ]
 
 
-def _entry(
-    finding: Finding, where: str, with_images: bool, doubt: str = "", most: int = MOST_GROUPS
-) -> dict[str, Any]:
+def _update(audit: Audit, finding: Finding, with_images: bool) -> dict[str, Any]:
+    entry = _entry(finding, _where(finding), with_images, MOST_GROUPS)
+    if not finding.pictures_leak and (doubt := audit.doubt(finding)):
+        entry["summary"] += f" It cannot be called clean: {doubt}."
+    is_open = audit.tests_membership and audit.membership_verdict(finding) == "inconclusive"
+    if is_open and not finding.problem:
+        entry["summary"] += f" Membership is open: {audit.membership_doubt(finding)}."
+    return entry | {"class_mix": class_mix_table(audit, finding)}
+
+
+def _entry(finding: Finding, where: str, with_images: bool, most: int) -> dict[str, Any]:
     outcome = "a picture was recognised" if finding.pictures_leak else "no picture was recognised"
-    summary = f"{finding.images:,} image(s), {finding.withheld:.0%} of the values withheld."
-    if doubt:
-        summary += f" It cannot be called clean: {doubt}."
-    for membership in finding.membership:
-        summary += (
-            f" Membership, by {membership.attack}: AUC {membership.auc:.2f}, and "
-            f"{membership.found_at_1pct:.0%} found at 1% false alarms."
-        )
+    images = "1 image" if finding.images == 1 else f"{finding.images:,} images"
     return {
-        "title": f"{where}: {'sealed' if finding.sealed else outcome}",
-        "summary": summary,
-        "groups": _groups(finding, most) if with_images else [],
+        "where": where,
+        "outcome": "sealed" if finding.sealed else outcome,
+        "summary": f"{images}, {finding.withheld:.0%} of the values withheld.",
+        "groups": groups_of(finding, most) if with_images else [],
         "rows": [_row(finding, attempt) for attempt in finding.attempts if attempt.score],
+        "class_mix": [],
     }
 
 
@@ -138,7 +128,7 @@ def _row(finding: Finding, attempt: Attempt) -> list[Any]:
     assert attempt.score is not None
     score, best = attempt.score, attempt.matches[0]
     return [
-        _label(attempt),
+        label_of(attempt),
         len(attempt.images),
         f"{best.similarity:.2f}",
         f"{best.best_stranger_similarity:.2f}",
@@ -150,25 +140,3 @@ def _row(finding: Finding, attempt: Attempt) -> list[Any]:
         f"{score.chance_psnr:.1f} dB",
         f"{attempt.seconds:.1f}",
     ]
-
-
-def _groups(finding: Finding, most: int) -> list[list[Tile]]:
-    """The strongest attack's best matches: the original, then mask-blind, then mask-aware."""
-    if not finding.attempts:
-        return []
-    best = finding.strongest
-    if not best.score:
-        return [[Tile(i, _label(a))] for a in finding.attempts for i in a.images[:MOST_UNSCORED]]
-    recognised = [m for m in best.matches if finding.chance_of(m.chance) < scoring.LEAK_CHANCE]
-    others = [attempt for attempt in finding.attempts if attempt.mask_aware != best.mask_aware]
-    groups = []
-    for match in recognised[:most] or best.matches[:1]:
-        original = unit(finding.originals[match.original])
-        rivals = [(m, a) for a in others for m in a.matches if m.original == match.original]
-        shown = [(match, best), *sorted(rivals, key=lambda rival: rival[0].similarity)[-1:]]
-        tiles = [Tile(original, "original" if recognised else "nearest original")]
-        for each, attempt in sorted(shown, key=lambda pair: pair[1].mask_aware):
-            image = scoring.at_side(attempt.images[[each.guess]], original.shape[-1])[0]
-            tiles.append(Tile(image, _label(attempt), f"SSIM {each.ssim:.2f}"))
-        groups.append(tiles)
-    return groups

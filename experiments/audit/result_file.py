@@ -34,12 +34,27 @@ class ControlResult(PictureResult):
 
 
 class MembershipResult(BaseModel):
-    round: int
+    round: int | None
+    """None where several rounds were added up."""
+    rounds: Sequence[int]
     client: int | str
     attack: str
+    members: int
+    others: int
     auc: float
+    auc_interval: tuple[float, float]
     found_at_1pct: float
+    found_interval: tuple[float, float]
+    chance: float
+    epsilon_at_least: float
     leaks: bool
+
+
+class ClassMixResult(BaseModel):
+    round: int
+    client: int | str
+    recovered: list[float]
+    true: list[float] | None
 
 
 class AuditFile(Document):
@@ -52,3 +67,9 @@ class AuditFile(Document):
     examples: list[PictureResult]
     sealed: bool = False
     membership: Sequence[MembershipResult] = ()
+    claimed_epsilon: float | None = None
+    class_mix: Sequence[ClassMixResult] = ()
+
+
+def client_in_file(name: str) -> int | str:
+    return int(name) if name.isdecimal() else name

@@ -41,6 +41,7 @@ def audit_run(
         for _ in source.cases(source.broadcast(folder), files):
             pass
     auditor = Auditor(options, out, sum(map(len, rounds.values())), len(rounds), on_progress)
+    auditor.audit.classes = source.classes
     for folder, files in rounds.items():
         sent = source.broadcast(folder)
         auditor.examine_round(sent, source.cases(sent, files))
@@ -53,6 +54,7 @@ def audit_run(
 class _Source:
     def __init__(self, run: RunFolder, typed: Mapping[str, Any]):
         self.run, self.typed = run, typed
+        self.classes = run.facts().classes if run.facts_file.exists() else ()
         self.other: DescribedRound | None = None
         self.given: Truth | None = None
 
@@ -69,7 +71,7 @@ class _Source:
                 "model=my_app.task:Net image-size=32 mean=0.5,0.5,0.5 std=0.5,0.5,0.5 batch-size=32"
             )
         folders = self.typed.get("originals"), self.typed.get("strangers")
-        self.given = self.given or pools.read_pools(*folders, sent.recipe)
+        self.given = self.given or pools.read_pools(*folders, sent, self.classes)
         return sent
 
     def _with_own_model(self, sent: Broadcast) -> Broadcast:

@@ -71,5 +71,6 @@ def check_site(
     client = FlrspClient(bench, holdings, fresh_seed())
     capture = Capture(sent, site.name, client.update(weights, 1)[0])
     auditor = Auditor(options, out, 1, 1, on_progress)
+    auditor.audit.classes = job.classes
     auditor.examine_round(sent, [(capture, client.truth())])
     return auditor.finish()

@@ -27,11 +27,18 @@ class Truth:
     labels: np.ndarray | None = None
     """Of the originals and then the strangers, where they are known."""
     sample: "Truth | None" = None
-    """Where the update is so large that its pictures were stored smaller: some at full size."""
+    """Some members and as many others, as the dataset holds them: an attacker who asks whether
+    an image took part has the image, but not the view of it that the model saw."""
+
+    @property
+    def candidates(self) -> "Truth":
+        return self.sample or self
 
     @property
     def at_full_size(self) -> "Truth":
-        return self.sample or self
+        """The pictures of a very large update are stored smaller."""
+        is_smaller = self.originals.shape[-1] < self.candidates.originals.shape[-1]
+        return self.candidates if is_smaller else self
 
     def tensors(self, prefix: str = "") -> dict[str, np.ndarray]:
         own = {prefix + name: getattr(self, name) for name in ("originals", "strangers", "labels")}

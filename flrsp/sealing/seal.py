@@ -58,9 +58,11 @@ def seal(
             "needs sealed=false"
         )
     sealed = select(words, mask).view(np.uint32)
-    for place, pad in key_stream(
-        envelope.key(secret, "words", job, made.round), len(sealed), "<u4"
-    ):
-        sealed[place] += pad
+    add_pad(sealed, envelope.key(secret, "words", job, made.round))
     closed = encrypt(envelope.key(secret, "header", job, made.round), header.encode())
     return sealed, envelope.model_copy(update={"header": closed.hex()})
+
+
+def add_pad(words: np.ndarray, key: bytes) -> None:
+    for place, pad in key_stream(key, len(words), "<u4"):
+        words[place] += pad

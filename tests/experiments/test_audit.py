@@ -24,9 +24,9 @@ from flrsp.experiments.audit.auditor import Auditor
 from flrsp.experiments.audit.findings import Finding
 from flrsp.experiments.audit.lineup import LineUp
 from flrsp.experiments.audit.options import AuditOptions
+from flrsp.experiments.audit.reach import Controls
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.audit.scoring import score
-from flrsp.experiments.audit.verdict import Controls
 from tests.support.federations import tiny, train
 from tests.support.other_apps import write_photos
 from tests.support.processes import flrsp
@@ -77,9 +77,13 @@ def test_a_small_update_that_gives_nothing_is_not_called_clean(monkeypatch, tmp_
     capture, truth = capture_of(strided, batch_size=2)
     alike = Truth(truth.originals, load(tiny(), 16).images[:3000:50])
     result, page = audit(monkeypatch, tmp_path, noise(capture, 2), alike)
-    assert (result["verdict"], result["reach"]) == ("inconclusive", {"1": 2})
-    assert "came back from up to 2 images under these settings, and it has 2" in result["reason"]
-    assert "An illustration, not a finding" in page
+    assert result["verdict"] == "inconclusive"
+    assert f"came back from up to {result['reach']['1']} image" in result["reason"]
+    assert "under these settings, and it has 2" in result["reason"]
+    masked, own, sealed = page.split("<section")[1:]
+    assert ("not a finding" in masked, "A picture was recognised" in masked) == (True, True)
+    assert "This run" in own
+    assert ("not a finding" in sealed, "No picture was recognised" in sealed) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +217,7 @@ def test_the_truth_of_a_large_update_is_small_and_still_recognised(tmp_path, mon
         (5, 3, 32, 32),
     )
     (match,) = score(truth.sample.originals[[3]] / 255, LineUp(truth)).matches
-    assert (match.original, match.chance < 1e-3) == (3, True)
+    assert (match.ssim > 0.99, match.chance < 1e-3) == (True, True)
 
 
 def test_the_command_exits_3_on_a_leak_and_2_without_captures(tmp_path):

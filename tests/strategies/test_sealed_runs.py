@@ -114,7 +114,7 @@ def test_a_sealed_update_of_one_image_gives_every_attack_nothing(one_image):
     np.testing.assert_array_equal(sealed.update.bitmap, plain.update.bitmap)
     guess = Capture(plain.sent, "0", Update(values, plain.update.bitmap, plain.update.size, 1))
     finding = Examination(guess, truth, cpu).run(attacks, 1e6)
-    assert (len(finding.attempts), finding.leaks, finding.problem) == (len(ATTACKS), False, "")
+    assert (len(finding.attempts), finding.leaks, finding.problem) == (len(attacks), False, "")
     assert Examination(plain, truth, cpu).run([a for a in attacks if a.name == "april"], 1e6).leaks
 
 

@@ -6,7 +6,6 @@ while images x positions stays below the number of shared entries in one of its 
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,6 +23,7 @@ from flrsp.attacks.tools.hooks import (
     client_batchnorm,
     layer_inputs,
 )
+from flrsp.attacks.tools.passes import halfway
 from flrsp.attacks.tools.priors import Smoothing, total_variation
 from flrsp.attacks.work import Work
 
@@ -67,7 +67,7 @@ class Span(InversionAttack):
         generator = torch.Generator(target.device).manual_seed(0)
         found: list[tuple[float, Tensor]] = []
         steps = self.steps * round(math.sqrt(count))
-        with _halfway(target):
+        with halfway(target):
             if count == 1 and (guess := null_space_guess(target)) is not None:
                 at_rest = iter([1.0] * SETTLING_STEPS)
                 loss = self._descend(target, names, guess[None], at_rest, generator)
@@ -139,15 +139,3 @@ def _agree(found: list[tuple[float, Tensor]]) -> bool:
         return False
     best, second = (images.flatten(1) for _, images in found[:2])
     return bool(torch.cdist(best, second).amin(1).max() < AGREEMENT * math.sqrt(best.shape[1]))
-
-
-@contextmanager
-def _halfway(target: Target) -> Iterator[None]:
-    """Local steps saw weights between the old and the new ones, so use the middle."""
-    trained = target.layout.trained_size
-    if target.steps > 1:
-        target.network.weights[:trained] += 0.5 * target.values[:trained]
-    try:
-        yield
-    finally:
-        target.network.load(target.capture.sent.weights)
