@@ -55,8 +55,9 @@ class FlrspClient(NumPyClient):
     ) -> tuple[float, int, dict[str, Scalar]]:
         network, store = self.bench.network, self.bench.store
         network.load(parameters[0])
-        scores = network.evaluate(store.test_batches(network.spec.image_size))
-        return scores["loss"], len(store.dataset.test), {"accuracy": scores["accuracy"]}
+        test = store.dataset.test
+        result = network.evaluate(store.batches(test, network.spec.image_size))
+        return result.loss, len(test), {"accuracy": result.accuracy}
 
     def update(self, weights: np.ndarray, server_round: int) -> tuple[Update, dict[str, float]]:
         """`fit`, as an `Update` and its scores."""

@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 DIVERGED = "Training diverged"
 """Opens the message of a run that resuming cannot help."""
+CLOSE = 0.65
+"""The likeness of `epochs` to `local-epochs` is just above it."""
 
 
 class FlrspError(Exception):
@@ -55,9 +57,15 @@ class WorkerLostError(FlrspError):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the valid choice closest to `word`."""
-    matches = get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
+    """A sentence that offers a valid choice close to `word`, if there is one. Other digits make
+    another thing and no typing error: `resnet200` is not what `resnet20` meant."""
+    alike = [choice for choice in choices if _digits(choice) == _digits(word)]
+    matches = get_close_matches(word.lower(), alike, n=1, cutoff=CLOSE)
     return f"Did you mean '{matches[0]}'?" if matches else ""
+
+
+def _digits(text: str) -> list[str]:
+    return [char for char in text if char.isdigit()]
 
 
 def printable(text: str) -> str:

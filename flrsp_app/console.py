@@ -84,6 +84,8 @@ def round_progress(rounds: int) -> Iterator[Callable[[Row], None]]:
 
 def _scores(row: Row) -> str:
     parts = [f"accuracy {row['accuracy']:.1%}"] if "accuracy" in row else []
+    if "validation_accuracy" in row:
+        parts.append(f"validation {row['validation_accuracy']:.1%}")
     parts += [f"{site} {own['accuracy']:.1%}" for site, own in row.get("sites", {}).items()]
     if "epsilon" in row:
         parts.append(f"epsilon {row['epsilon']:.2f}")

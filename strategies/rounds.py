@@ -19,8 +19,8 @@ from flrsp.strategies.readers import AppReader
 from flrsp.strategies.strategy import BelowQuorumError, FlrspStrategy
 from flrsp.strategies.tap import Tap
 
-Score = Callable[[np.ndarray], dict[str, float]]
-"""The server's own evaluation of some weights. Without test images, it only looks for NaN."""
+Score = Callable[[np.ndarray, int], dict[str, float]]
+"""The server's own evaluation of the weights after a round."""
 TRIES = 3
 """Of a round that fails because a site went away in the middle of it, as in a restart."""
 SLOW_SECONDS = 60
@@ -30,7 +30,15 @@ SLOW_SECONDS = 60
 class Federation:
     """Drives the strategy from the last checkpoint on; `Strategy.start` always counts from 1."""
 
-    def __init__(self, run: RunFolder, strategy: FlrspStrategy, mailbox: Mailbox, score: Score):
+    def __init__(
+        self,
+        run: RunFolder,
+        strategy: FlrspStrategy,
+        mailbox: Mailbox,
+        score: Score,
+        on_round: Callable[[Row], None],
+    ):
+        self.on_round = on_round
         self.run, self.strategy, self.mailbox, self.score = run, strategy, mailbox, score
         self.settings, self.model, self.roster = strategy.settings, strategy.model, strategy.roster
         self.tapped = Tap(strategy, run.captures, self.settings.capture_rounds, AppReader(strategy))
@@ -117,6 +125,7 @@ class Federation:
         can_be_repeated = not self.settings.dp_epsilon and not self.settings.on_sites
         self.model.save(only_if_due=can_be_repeated)
         log(INFO, "%s", json.dumps(row))
+        self.on_round(row)
 
     def _epsilon(self) -> float:
         """The most that any client has spent, as if it had taken part in every round."""
@@ -127,7 +136,7 @@ class Federation:
 
     def _evaluate(self) -> Row:
         weights = self.model.weights()
-        scores: Row = self.score(weights) if weights is not None else {}
+        scores: Row = self.score(weights, self.model.round) if weights is not None else {}
         self._require_finite(scores)
         is_last = self.model.round == self.settings.rounds
         if self.settings.on_sites and (is_last or not self.settings.test_data):

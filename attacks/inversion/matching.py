@@ -31,7 +31,9 @@ class GradientMatching(InversionAttack):
     most_images: int = 8
     steps: int = 4000
     lr: float = 0.1
-    smoothness: float = 0.03
+    smoothness: float = 1.0
+    """The prior's weight, as a multiple of the distance that is left. Models differ widely
+    in that, so no fixed weight suits them all."""
 
     def reconstruct(self, target: Target, work: Work) -> Tensor:
         count = min(target.images, self.most_images)
@@ -47,7 +49,8 @@ class GradientMatching(InversionAttack):
             for done in work.progress(self.steps):
                 optimizer.param_groups[0]["lr"] = self.lr * (1 + math.cos(math.pi * done)) / 2
                 loss = distance(images, labels, along)
-                loss = loss + self.smoothness * (1 - done) * total_variation(images, 2).mean()
+                prior = self.smoothness * (1 - done) * total_variation(images, 2).mean()
+                loss = loss + loss.detach() * prior
                 slopes = torch.autograd.grad(loss, unknowns, materialize_grads=True)
                 images.grad, along.grad = (slope.nan_to_num().sign() for slope in slopes)
                 optimizer.step()

@@ -8,6 +8,7 @@ from flrsp.clients.site.ledger import after_rounds, budget_of
 from flrsp.clients.site.policy import permit_images, permit_job
 from flrsp.config.job import Job
 from flrsp.config.site import Site
+from flrsp.data.summary import short_form
 from flrsp.errors import BadInputError
 from flrsp.storage.documents import read_document
 from flrsp.storage.site_folder import SiteFolder
@@ -40,14 +41,15 @@ def check_policy(folder: SiteFolder, job: Job) -> str:
     """Raise what the site would refuse the job with, or else say what it would cost."""
     site, training, record = folder.site(), job.training, read_record(folder, job)
     permit_job(site, job)
-    images = len(holdings_at(site, job).train)
+    holdings = holdings_at(site, job)
+    images = len(holdings.train)
     permit_images(site, training, images)
     cost = f"Each update comes from {training.images_in_update(images):,} of {images:,} images."
     if training.dp_epsilon:
         rounds = max(1, training.rounds - (record.answered if record else 0))
         total = after_rounds(site, training, images, rounds).epsilon
         cost += f" The DP ledger will stand at {total:.2f} of {budget_of(site):g}."
-    return cost
+    return "\n".join([*short_form(holdings.dataset), cost])
 
 
 def in_plain_words(site: Site, job: Job) -> dict[str, str]:

@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from flrsp.clients.holdings import Holdings
 from flrsp.config.job import Job
+from flrsp.config.reading import Reading
 from flrsp.config.site import Site
-from flrsp.data.dataset import load_at_site
-from flrsp.errors import BadInputError
+from flrsp.data.dataset import Dataset, load_at_site
+from flrsp.data.decoding import Request
+from flrsp.data.images import NeedsRangeError
+from flrsp.errors import BadInputError, RefusalError
 
 COUNTING_SIDE = 32
 """Large enough to tell pictures apart, and quick to decode."""
@@ -18,14 +23,25 @@ def holdings_at(site: Site, job: Job) -> Holdings:
     Under DP they are decoded at the model's size, so that no image affects another's resolution.
     """
     exact = job.training.dp_epsilon is not None
-    dataset = load_at_site(_folder(site), job.classes, job.model.image_size, exact)
-    return Holdings(site.name, dataset, dataset.distinct(dataset.train))
+    request = Request(job.model.image_size, job.model.reading, exact, may_measure=False)
+    try:
+        dataset = load_at_site(_folder(site), site, job.classes, request)
+    except NeedsRangeError as error:
+        cause = "the job needs a pixel-range, so that all sites read their deep images alike"
+        raise RefusalError(cause, str(error)) from error
+    distinct = dataset.distinct(dataset.train)
+    if len(distinct) and np.isin(distinct, dataset.about.blank).all():
+        raise RefusalError("all of this site's images are blank; is the job's pixel-range right?")
+    return Holdings(site.name, dataset, distinct)
 
 
-def survey(site: Site) -> tuple[tuple[str, ...], int]:
-    """The site's classes, and about how many distinct images it has to train on in any job."""
-    dataset = load_at_site(_folder(site), (), COUNTING_SIDE, exact=False)
-    return dataset.classes, len(dataset.distinct(dataset.train))
+def survey(site: Site, reading: Reading | None = None) -> Dataset:
+    """The site's images before it knows of a job: enough to count them and to name their classes.
+
+    Without a `reading`, the first page and band stand in for whichever a job will choose.
+    """
+    request = Request(COUNTING_SIDE, reading or Reading(page=1, bands=(1,)))
+    return load_at_site(_folder(site), site, (), request)
 
 
 def _folder(site: Site) -> Path:

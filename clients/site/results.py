@@ -9,11 +9,12 @@ from flrsp.captures.capture import Broadcast, Recipe
 from flrsp.captures.files import write_round
 from flrsp.captures.truth import write_truth
 from flrsp.clients.client import FlrspClient
+from flrsp.clients.workbench import Workbench
 from flrsp.config.job import Job
 from flrsp.errors import DIVERGED, RefusalError
 from flrsp.model.model_file import write_model
-from flrsp.model.network import Network
 from flrsp.sealing.seal import Unsealed
+from flrsp.storage.documents import write_document
 from flrsp.storage.files import append_line
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.site_folder import SiteFolder
@@ -31,13 +32,17 @@ def keep_scores(
 
 
 def keep_model(
-    folder: SiteFolder, job: Job, network: Network, weights: np.ndarray, say: Say
+    folder: SiteFolder, job: Job, bench: Workbench, weights: np.ndarray, say: Say
 ) -> None:
+    network, store = bench.network, bench.store
     network.load(weights)
     if not network.gives_numbers():
         raise RefusalError(f"{DIVERGED}: the final model gives NaN or infinite values")
     file = folder.make("models", job) / "model.safetensors"
     write_model(file, network.model, job.model, job.classes)
+    if len(test := store.dataset.test):
+        result = network.evaluate(store.batches(test, job.model.image_size))
+        write_document(file.with_name("scores.json"), result.scores(job.classes, {}))
     say(f"Model: {file}")
 
 

@@ -136,7 +136,7 @@ class AtSite(Role):
             own = {key: value if math.isfinite(value) else None for key, value in score().items()}
             results.keep_scores(self.folder, job, server_round, own, self.say)
             if server_round == job.training.rounds:
-                results.keep_model(self.folder, job, self.workbench(job).network, weights, self.say)
+                results.keep_model(self.folder, job, self.workbench(job), weights, self.say)
                 last_update.forget_update(self.folder.of_job("jobs", job))
             record = update_record(self.folder, job, scored=server_round, scores=own)
         told = record.scores if job.scores else {}

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from flrsp.captures.capture import Broadcast, Recipe
+from flrsp.captures.capture import Broadcast
 from flrsp.captures.truth import Truth
-from flrsp.data.folders import image_files
+from flrsp.data.files import image_files
 from flrsp.data.images import decode
 from flrsp.data.source import Example
 from flrsp.errors import BadInputError
@@ -24,8 +24,8 @@ def read_pools(
         return None
     if not originals or not strangers:
         raise BadInputError("originals and strangers go together: a score needs its chance.")
-    members, member_classes = _read(originals, sent.recipe)
-    others, other_classes = _read(strangers, sent.recipe)
+    members, member_classes = _read(originals, sent)
+    others, other_classes = _read(strangers, sent)
     known = {image.tobytes() for image in members}
     unknown = np.flatnonzero([image.tobytes() not in known for image in others])
     if len(unknown) < len(members):
@@ -47,10 +47,10 @@ def _labels(names: list[str], classes: Sequence[str], count: int) -> np.ndarray 
     return np.array([numbers[name] for name in names], np.int64)
 
 
-def _read(folder: str, recipe: Recipe) -> tuple[np.ndarray, list[str]]:
-    root = Path(folder).expanduser()
+def _read(folder: str, sent: Broadcast) -> tuple[np.ndarray, list[str]]:
+    root, recipe = Path(folder).expanduser(), sent.recipe
     files = image_files(root)
-    images = [decode(Example(str(file), file, "", False), recipe.side) for file in files]
+    images = [decode(Example(str(f), f), recipe.side, sent.model.reading) for f in files]
     if recipe.channels == 1:
         images = [
             np.array(Image.fromarray(i.transpose(1, 2, 0)).convert("L"))[None] for i in images

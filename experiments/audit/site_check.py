@@ -11,6 +11,7 @@ from flrsp.clients.site.images import holdings_at, survey
 from flrsp.clients.site.policy import permit_images, permit_job
 from flrsp.clients.workbench import Workbench
 from flrsp.config.job import Job
+from flrsp.config.reading import Reading
 from flrsp.config.settings import Settings
 from flrsp.config.site import Site
 from flrsp.errors import BadInputError, RefusalError
@@ -38,6 +39,9 @@ def settings_of(job: Job, site: Site) -> dict[str, Any]:
         "pretrained": job.start.source == "pretrained",
         "classes": job.classes,
         "seed": job.seed,
+        "pixel-range": job.model.reading.pixel_range,
+        "page": job.model.reading.page,
+        "bands": job.model.reading.bands,
     }
 
 
@@ -51,9 +55,11 @@ def check_site(
 ) -> Audit:
     """It audits the update before sealing, which is what a fellow site and the server could read
     together."""
-    deployed = {"dataset": "sites", "clients": 1, "sealed": False}
-    classes = values.get("classes") or survey(site)[0]
-    prepared = prepare(Settings.parse({**values, "classes": classes, **deployed}))
+    deployed = {"dataset": "sites", "clients": 1, "sealed": False, "labels": "", "validation": ""}
+    typed = Settings.parse(values)
+    own = survey(site, Reading.of(typed))
+    found = {"classes": typed.classes or own.classes, "pixel-range": own.about.reading.pixel_range}
+    prepared = prepare(typed.but(found | deployed))
     job, plugins = prepared.job, prepared.settings.plugins
     holdings = holdings_at(site, job)
     try:

@@ -20,7 +20,12 @@ VERSION = 1
 Port = Annotated[Count, Field(le=65535)]
 START = '#!/bin/sh\nexec flrsp {command} "$(dirname "$0")"\n'
 UNIT = Path(__file__).with_name("flrsp.service")
-EXAMPLES = {"min-images": FLOORS["fedavg"], "dp-budget": 8.0}
+EXAMPLES = {
+    "labels": '"labels.csv"',
+    "label-column": '"diagnosis"',
+    "min-images": FLOORS["fedavg"],
+    "dp-budget": 8.0,
+}
 """Shown, commented out, for the keys of `site.toml` that are unset."""
 
 

@@ -57,7 +57,8 @@ def work(folder: SiteFolder, port: int, password: bytes) -> None:
 def _introduce_site(folder: SiteFolder) -> None:
     try:
         site = folder.site()
-        _say(f"{site.name} is ready. {floor_advice(site, survey(site)[1])}")
+        images = survey(site)
+        _say(f"{site.name} is ready. {floor_advice(site, len(images.distinct(images.train)))}")
     except FlrspError as error:
         _say(f"This site cannot train yet: {error}")
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,16 +29,18 @@ def _data_uri(kind: str, file: io.BytesIO) -> str:
 
 
 @contextmanager
-def chart(charts: dict[str, str], title: str, x_label: str) -> Iterator[Axes]:
+def chart(charts: dict[str, str], title: str, x_label: str, grid: bool = True) -> Iterator[Axes]:
     """Axes to draw on, which end up in `charts` as an image's source."""
     figure, file = Figure(figsize=(4.4, 3.1), layout="constrained"), io.BytesIO()
     axes = figure.subplots()
     yield axes
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.set_xlabel(x_label)
-    axes.grid(alpha=0.25)
+    if grid:
+        axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(file, format="svg")
+    with warnings.catch_warnings(action="ignore"):  # about letters that its font lacks
+        figure.savefig(file, format="svg")
     charts[title] = _data_uri("svg+xml", file)
 
 

@@ -1,6 +1,7 @@
 """Everything that can be checked and settled before a federation starts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from flrsp.config.settings import Settings
 from flrsp.config.site import MAX_SITES
 from flrsp.data.dataset import Dataset, load
 from flrsp.data.partition import partition
+from flrsp.data.summary import require_trainable, short_form
 from flrsp.errors import BadInputError
 from flrsp.experiments.run.initial_model import initial_model
 from flrsp.model.batchnorm import batchnorms
@@ -37,6 +39,8 @@ class Prepared:
     """With real sites, the server's test set if it has one."""
     model: nn.Module
     layout: Layout
+    notes: Sequence[str] = ()
+    """For the user, before training starts."""
 
     def first_broadcast(self) -> Broadcast:
         """What the server would send in round 1."""
@@ -80,17 +84,23 @@ def prepare(settings: Settings, resuming: bool = False) -> Prepared:
     if settings.on_sites:
         settings = _with_site_defaults(settings, usual)
     dataset = _server_data(settings, settings.image_size or usual)
+    if dataset and not settings.on_sites:
+        if not resuming:
+            require_trainable(dataset)
+        pixel_range = dataset.about.reading.pixel_range
+        settings = settings.but({"dataset": dataset.name, "pixel-range": pixel_range})
     classes = dataset.classes if dataset else settings.classes
     image_size = settings.image_size or (dataset.side if dataset and not fixed else usual)
     spec = describe(settings, len(classes), image_size)
-    model = initial_model(settings, spec, resuming)
+    model, notes = initial_model(settings, spec, resuming)
     lr = settings.lr or default_lr(settings, bool(batchnorms(model)))
     settings = settings.but({"image-size": image_size, "lr": lr * settings.lr_scale, "lr-scale": 1})
     job = Job.of(settings, spec, classes)
     if settings.dp_epsilon and dataset and not settings.on_sites:
         mechanism(job.training, len(dataset.train))  # refuses a budget that no noise can meet
     layout = Layout.of(model, settings.frozen, settings.batchnorm)
-    return Prepared(settings, job, dataset, model, layout)
+    about_data = short_form(dataset) if dataset else []
+    return Prepared(settings, job, dataset, model, layout, about_data + notes)
 
 
 def _with_site_defaults(settings: Settings, image_size: int) -> Settings:
@@ -109,10 +119,4 @@ def _server_data(settings: Settings, largest_side: int) -> Dataset | None:
     if settings.on_sites:
         own = {"dataset": settings.test_data, "test-data": ""}
         return load(settings.but(own), largest_side, hold_out=False) if settings.test_data else None
-    dataset = load(settings, largest_side)
-    if len(dataset.classes) < 2 or not len(dataset.train) or not len(dataset.test):
-        raise BadInputError(
-            f"dataset={settings.dataset} needs two classes or more, with images to train on and "
-            f"to test on. It has {len(dataset.labels)} images of {', '.join(dataset.classes)}."
-        )
-    return dataset
+    return load(settings, largest_side)

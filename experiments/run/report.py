@@ -1,61 +1,92 @@
 """The report of one run."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from flrsp.config.settings import Settings
 from flrsp.experiments.pages.page import chart, write_page
+from flrsp.experiments.run.score_report import class_rows, client_rows, draw_confusion, percent
+from flrsp.model.evaluation import Scores
+from flrsp.storage.documents import read_document
 from flrsp.storage.run_folder import Row, RunFolder
 
 TEMPLATE = Path(__file__).with_suffix(".html")
-LOSSES = {"loss": "test", "train_loss": "training"}
+CURVES = {
+    "Accuracy": {"test": "accuracy", "validation": "validation_accuracy"},
+    "Loss": {"test": "loss", "validation": "validation_loss", "training": "train_loss"},
+    "Epsilon spent": {"epsilon": "epsilon"},
+}
+COLOURS = {"test": "C0", "validation": "C2", "training": "C1"}
 
 
-def write_run_report(run: RunFolder) -> None:
-    rows, facts = run.metrics()[0], run.facts()
-    sent = np.cumsum([row["upload_bytes"] for row in rows])
-    dense = np.cumsum([4 * facts.shared_values * row["clients"] for row in rows])
-    charts: dict[str, str] = {}
-    rounds = [row["round"] for row in rows]
-    curves = {
-        "Test accuracy": {"test": series(rows, "accuracy")},
-        "Loss": {label: series(rows, key) for key, label in LOSSES.items()},
-        "Uploaded so far (MB)": {"FLRSP": (rounds, sent / 1e6), "dense": (rounds, dense / 1e6)},
-    }
-    if "epsilon" in rows[-1]:
-        curves["Epsilon spent"] = {"epsilon": series(rows, "epsilon")}
-    for title, lines in curves.items():
-        lines = {label: line for label, line in lines.items() if len(line[0])}
-        if not lines:
-            continue
-        with chart(charts, title, "round") as axes:
-            for label, (x, y) in lines.items():
-                axes.plot(x, y, label=label, marker="." if len(x) < 40 else "")
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-            if len(lines) > 1:
-                axes.legend(frameon=False)
+def write_run_report(run: RunFolder, about_data: Sequence[str] = ()) -> None:
+    rows, facts, settings = run.metrics()[0], run.facts(), run.settings()
+    scores = read_document(run.scores, Scores) if run.scores.exists() else None
+    charts = _curves(rows)
+    if scores:
+        draw_confusion(charts, scores)
     causes = Counter(pair for row in rows for pair in row.get("left_out", {}).items())
-    held_out = " (a seeded held-out split: the data has no test set)" if facts.held_out else ""
+    validated = [row for row in rows if "validation_accuracy" in row]
     values = {
-        "settings": run.settings().values(),
+        "settings": settings,
+        "shown_settings": _in_effect(settings),
         "last": rows[-1],
-        "sent": sent[-1],
-        "dense": dense[-1],
+        "best": max(validated, key=_on_validation, default=None),
+        "sent": sum(row["upload_bytes"] for row in rows),
+        "dense": sum(4 * facts.shared_values * row["clients"] for row in rows),
         "charts": charts,
+        "class_rows": class_rows(scores) if scores else [],
+        "client_rows": client_rows(scores) if scores else [],
+        "classes": facts.classes,
         "sites": {
             site: f"{own['accuracy']:.1%} of {own['num-examples']:,.0f} test images"
             for site, own in rows[-1].get("sites", {}).items()
         },
         "left_out": {f"Client {c}: {why}": f"{n} round(s)" for (c, why), n in causes.items()},
-        "data": {
-            "Classes": facts.classes,
-            "Images at each client": facts.client_images or "kept at the sites",
-            "Test images": f"{facts.test_images or 'kept at the sites'}{held_out}",
-        },
+        "about_data": about_data,
+        "held_out": facts.held_out,
+        "percent": percent,
     }
     write_page(run.report, f"FLRSP run: {run.path.name}", TEMPLATE, values)
+
+
+def _on_validation(row: Row) -> tuple[float, float]:
+    return row["validation_accuracy"], -row["validation_loss"]
+
+
+def _curves(rows: list[Row]) -> dict[str, str]:
+    """One point is no curve."""
+    charts: dict[str, str] = {}
+    for title, keys in CURVES.items():
+        lines = {label: series(rows, key) for label, key in keys.items()}
+        lines = {label: line for label, line in lines.items() if len(line[0]) > 1}
+        if lines:
+            with chart(charts, title, "round") as axes:
+                for label, (x, y) in lines.items():
+                    marker = "." if len(x) < 40 else ""
+                    axes.plot(x, y, label=label, marker=marker, color=COLOURS.get(label))
+                axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+                if len(keys) > 1:
+                    axes.legend(frameon=False)
+    return charts
+
+
+def _in_effect(settings: Settings) -> dict[str, Any]:
+    """Without those that are unset, or that belong to something which is switched off."""
+    idle = {"lr-scale"}
+    if not settings.dp_epsilon:
+        idle |= {"dp-delta", "dp-clip"}
+    if settings.algorithm == "fedsgd":
+        idle |= {"local-epochs", "optimizer", "momentum", "weight-decay", "fedprox"}
+    elif settings.optimizer != "sgd":
+        idle.add("momentum")
+    values = settings.values().items()
+    return {key: value for key, value in values if key not in idle and value not in ("", [])}
 
 
 def series(rows: list[Row], key: str) -> tuple[list[int], np.ndarray]:

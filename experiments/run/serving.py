@@ -1,19 +1,17 @@
 """What the ServerApp does with a prepared run."""
 
-import math
 from logging import INFO
 
-import numpy as np
 from flwr.common import log
 from flwr.serverapp import Grid
 
 from flrsp.config.job import Job
-from flrsp.data.store import ImageStore
 from flrsp.errors import BadInputError
+from flrsp.experiments.run.judging import Judge
 from flrsp.experiments.run.preparation import Prepared
 from flrsp.experiments.run.report import write_run_report
+from flrsp.experiments.run.tensorboard import tensorboard_log
 from flrsp.messages.signing import Signer
-from flrsp.model.model_file import write_model
 from flrsp.model.network import Network
 from flrsp.sealing.history import History
 from flrsp.sealing.replica import Replica
@@ -29,7 +27,6 @@ from flrsp.strategies.rounds import Federation
 from flrsp.strategies.sealed_model import SealedModel
 from flrsp.strategies.strategy import FlrspStrategy
 from flrsp.tensors import pick_device
-from flrsp.updates.update import all_finite
 
 
 def serve_run(
@@ -47,24 +44,15 @@ def serve_run(
     instructor = Instructor(job, signer, settings.round_timeout)
     mailbox = SiteMailbox if server else Mailbox
     roster = Roster(settings, mailbox(grid), instructor, server.nodes if server else None)
-    test_images = ImageStore(prepared.dataset, network.device) if prepared.dataset else None
-
-    def score(weights: np.ndarray) -> dict[str, float]:
-        network.load(weights)
-        if not all_finite(weights[: network.layout.shared_size]) or not network.gives_numbers():
-            return {"loss": math.nan}
-        return (
-            network.evaluate(test_images.test_batches(job.model.image_size)) if test_images else {}
-        )
-
     with run.exclusive():
+        judge = Judge(run, prepared, network)
         model = _global_model(run, job, network, roster, simulated=not server)
         strategy = FlrspStrategy(settings, model, roster, instructor)
-        Federation(run, strategy, mailbox(grid), score).train()
+        with tensorboard_log(run, model.round + 1) as record:
+            Federation(run, strategy, mailbox(grid), judge.score, record).train()
         if (weights := model.weights()) is not None:
-            network.load(weights)
-            write_model(run.model, network.model, job.model, job.classes)
-        write_run_report(run)
+            judge.keep_last(weights)
+        write_run_report(run, prepared.notes)
     log(INFO, "Report: %s", run.report)
 
 

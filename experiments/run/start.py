@@ -4,15 +4,21 @@ import hashlib
 import os
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
 from flrsp.config.job import Start
+from flrsp.config.reading import BY_FOLDER
 from flrsp.config.settings import Settings
+from flrsp.data.dataset import load
 from flrsp.errors import BadInputError
 from flrsp.experiments.run.preparation import Prepared, prepare
 from flrsp.sealing.history import History
 from flrsp.sealing.secret import Secret
 from flrsp.storage.checkpoint import Checkpoint
+from flrsp.storage.run_facts import RunFacts
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.tensor_files import digest
 
@@ -51,7 +57,7 @@ def reopen_run(run: RunFolder) -> Prepared:
         )
     run.metrics()
     if not facts.job:  # release 0.1.0 had no sealing
-        settings = settings.but({"sealed": False})
+        settings = _read_as_then(run, settings, facts).but({"sealed": False})
     if settings.sealed:
         History(run.sealed).parcel_for(None)
     elif run.checkpoint.exists():
@@ -67,3 +73,18 @@ def reopen_run(run: RunFolder) -> Prepared:
     else:
         recorded = {"run": f"run-{hashlib.sha256(os.fsencode(run.path)).hexdigest()[:16]}"}
     return replace(prepared, job=prepared.job.model_copy(update=recorded))
+
+
+def _read_as_then(run: RunFolder, settings: Settings, facts: RunFacts) -> Settings:
+    """Release 0.1.0 knew no label tables, and read deep images over their type's whole range.
+    Where that matters, the run's settings now say so."""
+    if not Path(settings.dataset).is_absolute():
+        return settings
+    for labels, pixel_range in product(("", BY_FOLDER), ("", "0,65535", "0,1")):
+        tried = settings.but({"labels": labels, "pixel-range": pixel_range})
+        with suppress(BadInputError):
+            if load(tried, facts.model.image_size).digest == facts.data_digest:
+                if tried != settings:
+                    run.write_settings(tried)
+                return tried
+    return settings

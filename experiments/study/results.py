@@ -1,13 +1,11 @@
 """A study's results as one row for each cell."""
 
-import csv
-import io
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from flrsp.experiments.study.cell import CellFolder
-from flrsp.storage.files import write_text
+from flrsp.storage.sheets import write_sheet
 
 
 def summary(folder: CellFolder) -> dict[str, Any]:
@@ -44,18 +42,4 @@ def write_csv(folders: list[CellFolder], path: Path) -> None:
         | f.cell.settings.values()
         for f in folders
     ]
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({key: None for row in rows for key in row}), lineterminator="\n"
-    )
-    writer.writeheader()
-    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
-    write_text(path, text.getvalue())
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(value, list):
-        value = ",".join(map(str, value))
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
+    write_sheet(path, rows)

@@ -8,10 +8,11 @@ from typing import Any
 
 from flrsp.config.datasets import BUILT_IN, HUB_ALIASES
 from flrsp.config.key_values import split_items
+from flrsp.config.reading import BY_FOLDER
 from flrsp.errors import BadInputError
 from flrsp.plugins import anchor_plugin, is_plugin
 
-PATH_KEYS = ("dataset", "test-data", "initial-weights", "originals", "strangers")
+PATH_KEYS = ("dataset", "labels", "test-data", "initial-weights", "originals", "strangers")
 PLUGIN_LIST_KEYS = ("defence", "attacks")
 
 
@@ -38,7 +39,7 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     result = dict(values)
     for key in PATH_KEYS:
         value = values.get(key)
-        if isinstance(value, str) and value and (key != "dataset" or _is_path(value, folder)):
+        if isinstance(value, str) and value and _is_path(key, value, folder):
             result[key] = str((folder / Path(value).expanduser()).resolve())
     if is_plugin(model := str(values.get("model"))):
         result["model"] = anchor_plugin(model, folder)
@@ -49,12 +50,14 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     return result
 
 
-def _is_path(dataset: str, folder: Path) -> bool:
+def _is_path(key: str, value: str, folder: Path) -> bool:
     """A mistyped folder must not be sent to the hub as an id."""
-    if dataset in (*BUILT_IN, *HUB_ALIASES, "sites"):
+    if key != "dataset":
+        return (key, value) != ("labels", BY_FOLDER)
+    if value in (*BUILT_IN, "sites") or re.split("[:@]", value)[0] in HUB_ALIASES:
         return False
-    hub_id = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", dataset, re.ASCII)
-    return not hub_id or (folder / hub_id[1]).exists()
+    hub_id = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(:[\w.-]+)?(@[\w./-]+)?", value, re.ASCII)
+    return not hub_id or (folder / hub_id[1]).exists() or value.endswith((".npz", ".parquet"))
 
 
 def read_words(words: Sequence[str]) -> dict[str, Any]:

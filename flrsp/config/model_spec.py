@@ -1,9 +1,11 @@
 """The description of a model that jobs, runs and captures carry."""
 
 import ast
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from flrsp.config.reading import Reading
 
 MAX_SIDE = 1024
 MAX_ARGUMENTS_LENGTH = 1000
@@ -73,3 +75,7 @@ class ModelSpec(BaseModel):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     first_block: Literal["stock", "bare"] = "stock"
+    reading: Reading = Reading()
+
+    def read_as(self, reading: Reading) -> Self:
+        return self.model_copy(update={"reading": reading})

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Whole, split_items
 from flrsp.config.model_spec import MAX_SIDE, Arguments
+from flrsp.config.reading import Bands, Labelling, PixelRange
 from flrsp.config.site import MAX_SITES
 from flrsp.config.training import Training
 from flrsp.plugins import is_plugin
@@ -16,15 +17,28 @@ EVALUATIONS = 20
 """In a run, unless `eval-every` says otherwise: enough to draw a curve."""
 
 
-class DataAndModel(KeyValues):
+class _Dataset(KeyValues):
     dataset: str = "photos"
-    """`photos` (embedded), `cifar10`, a hub id, or a folder of images or parquet files.
-    `sites` trains on each deployed site's own images."""
+    """`photos` (embedded), `cifar10`, a hub id, a folder of images or parquet files, or an `.npz`
+    file. `sites` trains on each deployed site's own images."""
+
+
+class DataAndModel(Labelling, _Dataset):
+    pixel_range: PixelRange | None = None
+    """The values that are black and white in images of more than 8 bits, such as `0,4095`. Unset:
+    one range for the whole dataset, measured on its training images."""
+    page: Count | None = None
+    """Which page to take of a file that has several, from 1."""
+    bands: Bands | None = None
+    """Which one or three bands to take of an image that has more, from 1, such as `4,3,2`."""
     classes: Names = ()
     """The class names in order. Needed with `dataset=sites`. Unset: those of the dataset."""
     test_data: str | None = None
     """With `dataset=sites` and `sealed=false`, a folder of test images on the server.
     Unset: the sites evaluate."""
+    validation: Annotated[Positive, Field(lt=1)] | None = None
+    """Where the data has no validation split, hold this share of the training images out to
+    choose the best model on. Unset: none."""
     max_train: Count | None = None
     """Train on a seeded subset of this many images. Unset: all."""
     max_test: Count | None = None
@@ -116,6 +130,8 @@ class Settings(Training, DataAndModel):
             raise ValueError("classes names a class twice.")
         if self.test_data and not self.on_sites:
             raise ValueError("test-data goes with dataset=sites. Other datasets bring their own.")
+        if self.on_sites and (self.validation or (self.labels and not self.test_data)):
+            raise ValueError("Sites take no validation, and set labels in their own site.toml.")
         if self.sites and not self.on_sites:
             raise ValueError("sites goes with dataset=sites.")
         if self.sites and self.clients > len(set(self.sites)):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Share
+from flrsp.config.reading import Labelling
 
 SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 MAX_SITES = 100
@@ -13,11 +14,14 @@ USUAL_MAX_EPSILON = 8.0
 """The largest that is common in published work on images."""
 
 
-class Site(KeyValues):
+class _Holder(KeyValues):
     name: SiteName
     """The site's name in the federation: letters, digits, `_`, `.` and `-`."""
     data: str
     """The folder of the site's images."""
+
+
+class Site(Labelling, _Holder):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where this site trains. `auto` takes a GPU if there is one."""
     approval: Literal["manual", "automatic"] = "manual"

@@ -8,45 +8,30 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
-from flrsp.data.decoding import Index, decode_all, digest_of
+from flrsp.data.decoding import Request, decode_all
+from flrsp.data.index import Index
 from flrsp.data.source import Source
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import cache_folder
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     images: np.ndarray
     """uint8 of shape (count, 3, side, side), mapped from disk."""
-    labels: np.ndarray
-    is_test: np.ndarray
-    identities: np.ndarray
-    """Equal for images whose pixels are."""
-    classes: tuple[str, ...]
-    digest: str
-    """Of the pixels, labels and splits."""
+    about: Index
 
 
-def decoded(
-    name: str,
-    fingerprint: str,
-    source: Callable[[], Source],
-    largest_side: int,
-    exact: bool = False,
-) -> Decoded:
-    """The images at their own size, or at `largest_side` if they are larger or if `exact`.
-
-    `name` says which dataset this is, and `fingerprint` changes whenever its images do.
-    """
-    stem, state = cache_folder() / _hashed(repr((name, exact))), _hashed(fingerprint)
-    if found := _find(stem, state, largest_side):
+def decoded(name: str, fingerprint: str, source: Callable[[], Source], request: Request) -> Decoded:
+    """`name` says which dataset this is, and `fingerprint` changes whenever its images do."""
+    stem, state = cache_folder() / _hashed(repr((name, request.exact))), _hashed(fingerprint)
+    if found := _find(stem, state, request):
         return found
     try:
         lock = FileLock(f"{stem}.lock").acquire()
@@ -56,13 +41,13 @@ def decoded(
             "a folder that you can write to."
         ) from error
     with lock:
-        if found := _find(stem, state, largest_side):  # another process has made it meanwhile
+        if found := _find(stem, state, request):  # another process has made it meanwhile
             return found
-        _remove_useless(stem, state, largest_side)
-        pixels = Path(f"{stem}-{largest_side}.rgb")
-        index = decode_all(source(), largest_side, exact, state, pixels)
+        _remove_useless(stem, state, request)
+        pixels = Path(f"{stem}-{request.largest_side}.rgb")
+        index = decode_all(source(), request, state, pixels)
         write_document(pixels.with_suffix(".json"), index, indent=None)
-        return _mapped(pixels, index)
+        return Decoded(index.mapped(pixels), index)
 
 
 def _hashed(text: str) -> str:
@@ -77,36 +62,29 @@ def _current(pixels: Path, state: str) -> Index | None:
     return None
 
 
-def _find(stem: Path, state: str, largest_side: int) -> Decoded | None:
+def _find(stem: Path, state: str, request: Request) -> Decoded | None:
     for pixels in stem.parent.glob(f"{stem.name}-*.rgb"):
         index = _current(pixels, state)
-        if index and index.serves(largest_side):
+        if index and index.fits(request.largest_side) and _is_read_as(index, request):
             with suppress(OSError, ValueError, IndexError):  # the file is shorter than its index
-                data = _mapped(pixels, index)
-                if digest_of(index.examples(), [data.images.data]) == index.digest:
-                    return data
+                images = index.mapped(pixels)
+                if index.digests(images) == (index.digest, index.checksum):
+                    return Decoded(images, index)
     return None
 
 
-def _remove_useless(stem: Path, state: str, largest_side: int) -> None:
+def _is_read_as(index: Index, request: Request) -> bool:
+    measured_for_it = request.may_measure and request.reading == index.asked
+    return measured_for_it or request.reading == index.reading
+
+
+def _remove_useless(stem: Path, state: str, request: Request) -> None:
     """Keep only the entries that hold today's images at another size."""
     useful = {stem.name}
     for pixels in stem.parent.glob(f"{stem.name}-*.rgb"):
         index = _current(pixels, state)
-        if index and not index.serves(largest_side):
+        if index and not index.fits(request.largest_side):
             useful.add(pixels.stem)
     for file in stem.parent.glob(f"*{stem.name}*"):
         if file.stem not in useful:
             file.unlink()
-
-
-def _mapped(pixels: Path, index: Index) -> Decoded:
-    shape = (len(index.labels), 3, index.side, index.side)
-    return Decoded(
-        np.asarray(np.memmap(pixels, np.uint8, "r", shape=shape)),
-        np.array(index.labels, np.int64),
-        np.array(index.is_test, bool),
-        np.array(index.identities, np.int64),
-        index.classes,
-        index.digest,
-    )

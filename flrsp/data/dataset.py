@@ -1,17 +1,22 @@
-"""Opening the dataset that the settings name, as a training and a test set."""
+"""Opening the dataset that the settings name, as training, validation and test images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from unicodedata import normalize
 
 import numpy as np
 
-from flrsp.config.datasets import BUILT_IN, HUB_ALIASES
+from flrsp.config.datasets import BUILT_IN
+from flrsp.config.reading import Labelling, Reading
 from flrsp.config.settings import Settings
-from flrsp.data.cache import Decoded, decoded
-from flrsp.data.folders import image_folder, visible_files
+from flrsp.data.cache import decoded
+from flrsp.data.decoding import Request
+from flrsp.data.hub import HubId, hub_dataset
+from flrsp.data.index import TEST, TRAIN, VALIDATION, Index
+from flrsp.data.local import local_source
+from flrsp.data.names import folded
 from flrsp.errors import BadInputError, nearest
 from flrsp.seeds import stream
 
@@ -20,21 +25,28 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`train` and `test` index into `images` and `labels`."""
+    """`train`, `validation` and `test` index into `images` and `labels`."""
 
+    name: str
+    """What opens these very images again: for the hub, with the revision."""
     images: np.ndarray
     labels: np.ndarray
     identities: np.ndarray
     classes: tuple[str, ...]
     train: np.ndarray
+    validation: np.ndarray
     test: np.ndarray
     held_out: bool
     """Whether the test set was split off because the source has none."""
-    digest: str
+    about: Index
 
     @property
     def side(self) -> int:
         return int(self.images.shape[-1])
+
+    @property
+    def digest(self) -> str:
+        return self.about.digest
 
     def distinct(self, indices: np.ndarray) -> np.ndarray:
         """`indices` without later copies of the same picture."""
@@ -43,81 +55,87 @@ class Dataset:
 
 def load(settings: Settings, largest_side: int, hold_out: bool = True) -> Dataset:
     """Without `hold_out`, a source that has no test split is all for testing."""
-    data = _decoded(settings.dataset, largest_side)
-    classes, labels = _labelled(data, settings.classes, settings.dataset)
-    is_test, lacks_test = data.is_test, not data.is_test.any()
-    if lacks_test:
-        is_test = _hold_out(labels, settings.seed) if hold_out else ~is_test
-    train = _subset(np.flatnonzero(~is_test), settings.max_train, settings.seed)
-    test = _subset(np.flatnonzero(is_test), settings.max_test, settings.seed)
-    held_out = lacks_test and hold_out
-    return Dataset(
-        data.images, labels, data.identities, classes, train, test, held_out, data.digest
+    # Under DP no image may affect how another is read, and sites must all read theirs alike.
+    request = Request(
+        largest_side, Reading.of(settings), may_measure=hold_out and not settings.dp_epsilon
+    )
+    whole = _whole(settings.dataset, settings, settings.classes, request)
+    train, validation, test, seed = whole.train, whole.validation, whole.test, settings.seed
+    held_out = hold_out and not len(test)
+    if held_out:
+        train, test = _hold_out(train, whole.labels, HELD_OUT_SHARE, stream(seed, "held out"))
+    elif not len(test):
+        train, test = test, train
+    if settings.validation and not len(validation):
+        generator = stream(seed, "validation")
+        train, validation = _hold_out(train, whole.labels, settings.validation, generator)
+    return replace(
+        whole,
+        train=_subset(train, settings.max_train, seed),
+        validation=_subset(validation, settings.max_test, seed),
+        test=_subset(test, settings.max_test, seed),
+        held_out=held_out,
     )
 
 
-def load_at_site(folder: Path, classes: Sequence[str], side: int, exact: bool) -> Dataset:
-    """All of a site's images: at `side` if `exact`, and otherwise at that size at the most.
+def load_at_site(
+    folder: Path, labelling: Labelling, classes: Sequence[str], request: Request
+) -> Dataset:
+    """An image is held out by its own pixels: no seed chooses it, and one more moves no other."""
+    whole = _whole(str(folder), labelling, classes, request)
+    if len(whole.test):
+        return whole
+    is_test = whole.identities[whole.train] % round(1 / HELD_OUT_SHARE) == 0
+    return replace(whole, train=whole.train[~is_test], test=whole.train[is_test], held_out=True)
 
-    An image is held out by its own pixels, so no seed chooses it, and one more moves no other.
-    """
-    data = _decoded(str(folder), side, exact)
-    classes, labels = _labelled(data, classes, folder)
-    held_out = not data.is_test.any()
-    is_test = data.identities % round(1 / HELD_OUT_SHARE) == 0 if held_out else data.is_test
-    train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-    return Dataset(
-        data.images, labels, data.identities, classes, train, test, held_out, data.digest
+
+def _whole(name: str, labelling: Labelling, wanted: Sequence[str], request: Request) -> Dataset:
+    """With the source's own splits."""
+    if name in BUILT_IN or Path(name).is_absolute():
+        make = resolve_name(BUILT_IN[name]) if name in BUILT_IN else None
+        source = make() if make else local_source(Path(name), labelling, wanted)
+        images, about = decoded(name, source.fingerprint, lambda: source, request)
+        left_out = {"skipped": [*source.skipped, *about.skipped]}
+        about = about.model_copy(update=left_out | {"notes": [*source.notes, *about.notes]})
+    else:
+        hub, column = HubId.pinned(name), labelling.label_column
+        name, state = str(hub), repr((hub.revision, column))
+        images, about = decoded(hub.name, state, lambda: hub_dataset(hub, column), request)
+    classes, labels = _labelled(about, wanted, name)
+    train, validation, test = (
+        np.flatnonzero(np.array(about.splits) == split) for split in (TRAIN, VALIDATION, TEST)
     )
+    identities = np.array(about.identities, np.int64)
+    return Dataset(name, images, labels, identities, classes, train, validation, test, False, about)
 
 
 def _labelled(
-    data: Decoded, wanted: Sequence[str], where: object
+    about: Index, wanted: Sequence[str], where: object
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The classes, which are the data's own unless some are `wanted`, and each image's number."""
-    classes = tuple(normalize("NFC", name) for name in wanted) or data.classes
-    present = [data.classes[label] for label in np.unique(data.labels)]
-    if strange := [name for name in present if name not in classes]:
+    classes = tuple(normalize("NFC", name) for name in wanted) or about.classes
+    numbers = {folded(name): number for number, name in enumerate(classes)}
+    numbers |= {name: number for number, name in enumerate(classes)}  # the same spelling wins
+    own = np.array([numbers.get(name, numbers.get(folded(name), -1)) for name in about.classes])
+    labels = own[about.labels]
+    if (labels < 0).any():
+        strange = about.classes[about.labels[labels.argmin()]]
         raise BadInputError(
-            f"{where} has the class '{strange[0]}', which is not in classes. "
-            + nearest(strange[0], classes)
+            f"{where} has the class '{strange}', which is not in classes. "
+            + nearest(strange, classes)
         )
-    numbers = {name: number for number, name in enumerate(classes)}
-    return classes, np.array([numbers.get(name, -1) for name in data.classes])[data.labels]
+    return classes, labels
 
 
-def _decoded(name: str, largest_side: int, exact: bool = False) -> Decoded:
-    if name in BUILT_IN:
-        source = resolve_name(BUILT_IN[name])()
-    elif not Path(name).is_absolute():
-        from flrsp.data.tables import hub_dataset  # pyarrow is slow to import
-
-        hub_id = HUB_ALIASES.get(name, name)
-        return decoded(hub_id, "", lambda: hub_dataset(hub_id), largest_side)
-    elif not Path(name).is_dir():
-        raise BadInputError(
-            f"dataset: there is no folder {name}. Give photos, cifar10, a hub id such as "
-            "owner/name, or a folder."
-        )
-    else:
-        files = visible_files(Path(name))
-        if tables := [file for file in files if file.suffix.lower() == ".parquet"]:
-            from flrsp.data.tables import parquet_folder
-
-            source = parquet_folder(Path(name), tables)
-        else:
-            source = image_folder(Path(name), files)
-    return decoded(name, source.fingerprint, lambda: source, largest_side, exact)
-
-
-def _hold_out(labels: np.ndarray, seed: int) -> np.ndarray:
-    """Mark a seeded share of each class, always leaving it an image to train on."""
-    is_test = np.zeros(len(labels), bool)
-    generator = stream(seed, "held out")
-    for members in by_class(labels):
-        count = min(max(1, round(HELD_OUT_SHARE * len(members))), len(members) - 1)
-        is_test[generator.choice(members, count, replace=False)] = True
-    return is_test
+def _hold_out(
+    indices: np.ndarray, labels: np.ndarray, share: float, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """What stays, and a share of each class, which always keeps an image to train on."""
+    is_taken = np.zeros(len(indices), bool)
+    for members in by_class(labels[indices]):
+        count = min(max(1, round(share * len(members))), len(members) - 1)
+        is_taken[generator.choice(members, max(0, count), replace=False)] = True
+    return indices[~is_taken], indices[is_taken]
 
 
 def by_class(labels: np.ndarray) -> list[np.ndarray]:

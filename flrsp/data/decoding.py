@@ -1,118 +1,136 @@
 """Decoding all of a source's images into one file of pixels."""
 
 import hashlib
-import os
 import shutil
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from flrsp.config.document import Document
-from flrsp.data.images import decode, short_side
-from flrsp.data.source import Example, Source
-from flrsp.errors import BadInputError
+import numpy as np
+
+from flrsp.config.reading import Reading
+from flrsp.data.images import NeedsRangeError, UnreadableError, decode, short_side
+from flrsp.data.index import SPLITS, Index
+from flrsp.data.listing import Listing
+from flrsp.data.pixel_range import measure_range
+from flrsp.data.source import Example, Skipped, Source
+from flrsp.data.threads import in_threads
+from flrsp.errors import BadInputError, printable
 from flrsp.storage.files import replacing
 
-MAX_IMAGES = 5_000_000
-MAX_THREADS = 16
-BLOCK = 32
-"""Images that a thread decodes at a time."""
 IDENTITY_BYTES = 7
 """Of a picture's SHA-256: the most that fits a positive int64."""
+BLANK = 2
+"""Levels by which a picture's pixels may differ, as after JPEG, while it is still one colour."""
+UNREADABLE = "it cannot be read"
 
 
-class Index(Document):
-    """What the file of pixels holds."""
-
-    state: str
-    """Of the source, when it was decoded."""
-    side: int
-    scaled_down: bool
-    """Whether some images may be larger than `side`."""
-    classes: tuple[str, ...]
-    labels: list[int]
-    is_test: list[bool]
-    identities: list[int]
-    digest: str
-
-    def serves(self, largest_side: int) -> bool:
-        return self.side == largest_side if self.scaled_down else self.side <= largest_side
-
-    def examples(self) -> list[tuple[str, bool]]:
-        pairs = zip(self.labels, self.is_test, strict=True)
-        return [(self.classes[label], test) for label, test in pairs]
+@dataclass(frozen=True)
+class Request:
+    largest_side: int
+    reading: Reading
+    exact: bool = False
+    """Whether smaller images are enlarged to that side."""
+    may_measure: bool = True
+    """Whether a pixel range may be taken from the images."""
 
 
-def digest_of(examples: list[tuple[str, bool]], blocks: Iterable[bytes | memoryview]) -> str:
-    """Of each image's class and split, and then of the pixels."""
-    hasher = hashlib.sha256(repr(examples).encode())
-    for block in blocks:
-        hasher.update(block)
-    return hasher.hexdigest()
-
-
-def decode_all(source: Source, largest_side: int, exact: bool, state: str, pixels: Path) -> Index:
-    found = [(e.label, e.test) for e in islice(source.examples(), MAX_IMAGES + 1)]
-    if not 0 < len(found) <= MAX_IMAGES:
-        raise BadInputError(f"A dataset must hold between 1 and {MAX_IMAGES:,} images.")
-    side = largest_side if exact else _side(source, largest_side)
-    size = 3 * side * side
-    if len(found) * size > shutil.disk_usage(pixels.parent).free:
+def decode_all(source: Source, request: Request, state: str, pixels: Path) -> Index:
+    listing = Listing(source)
+    side = request.largest_side if request.exact else _side(listing, request)
+    if (size := listing.count * 3 * side * side) > shutil.disk_usage(pixels.parent).free:
         raise BadInputError(
-            f"Decoding {len(found):,} images at {side} px takes {len(found) * size / 1e9:.1f} GB, "
-            f"more than is free in {pixels.parent}. Lower image-size, or point FLRSP_CACHE "
-            "elsewhere."
+            f"Decoding {listing.count:,} images at {side} px takes {size / 1e9:.1f} GB, more than "
+            f"is free in {pixels.parent}. Lower image-size, or point FLRSP_CACHE elsewhere."
         )
-    identities = []
 
-    def written() -> Iterator[bytes]:
-        with replacing(pixels) as file:
-            for block in _blocks(source.examples(), side):
-                for start in range(0, len(block), size):
-                    picture_hash = hashlib.sha256(block[start : start + size]).digest()
-                    identities.append(int.from_bytes(picture_hash[:IDENTITY_BYTES]))
-                file.write(block)
-                yield block
+    def written(reading: Reading) -> Index:
+        index = _empty_index(listing, request, reading, side, state)
+        _write(listing, index, pixels)
+        digest, checksum = index.digests(index.mapped(pixels))
+        return index.model_copy(update={"digest": digest, "checksum": checksum})
 
-    digest = digest_of(found, written())
-    classes = source.classes() or _sorted_classes({label for label, _ in found})
-    numbers = {name: number for number, name in enumerate(classes)}
-    return Index(
-        state=state,
-        side=side,
-        scaled_down=side == largest_side,
-        classes=tuple(classes),
-        labels=[numbers[label] for label, _ in found],
-        is_test=[test for _, test in found],
-        identities=identities,
-        digest=digest,
-    )
+    try:
+        return written(request.reading)
+    except NeedsRangeError:
+        if not request.may_measure:
+            raise
+    measured = measure_range(listing.examples(), request.reading)
+    return written(request.reading.model_copy(update={"pixel_range": measured}))
 
 
-def _side(source: Source, largest_side: int) -> int:
+def _side(listing: Listing, request: Request) -> int:
     side = 1
-    for example in source.examples():
-        side = max(side, short_side(example))
-        if side >= largest_side:
-            return largest_side
+    for example in listing.for_training_and_testing():
+        with suppress(UnreadableError):
+            side = max(side, short_side(example, request.reading))
+        if side >= request.largest_side:
+            return request.largest_side
     return side
 
 
-def _sorted_classes(names: set[str]) -> list[str]:
-    if all(name.isdecimal() for name in names):
-        return sorted(sorted(names), key=int)
-    return sorted(names)
+def _empty_index(
+    listing: Listing, request: Request, reading: Reading, side: int, state: str
+) -> Index:
+    swapped = "There is no labelled test split, so the validation split is used for testing."
+    return Index(
+        state=state,
+        side=side,
+        scaled_down=side == request.largest_side,
+        asked=request.reading,
+        reading=reading,
+        classes=tuple(listing.classes),
+        labels=[],
+        splits=[],
+        identities=[],
+        blank=[],
+        names={},
+        skipped=[Skipped(printable(name), *rest) for name, *rest in listing.unlabelled],
+        notes=[swapped] if listing.tests_on_validation else [],
+    )
 
 
-def _blocks(examples: Iterator[Example], side: int) -> Iterator[bytes]:
-    """Decoded images in order, with a bounded number in memory at a time."""
+def _write(listing: Listing, index: Index, pixels: Path) -> None:
+    """Fill the index as the file grows."""
+    numbers, seen = {name: number for number, name in enumerate(index.classes)}, set()
+    failed: dict[str, list[Skipped]] = {name: [] for name in index.classes}
+    with replacing(pixels) as file:
+        for example, picture in in_threads(partial(_picture, index), listing.examples()):
+            if isinstance(picture, Skipped):
+                failed[example.label].append(picture)
+                continue
+            data, identity, is_blank = picture
+            if is_blank:
+                index.blank.append(len(index.labels))
+            if is_blank or identity in seen:
+                index.names[len(index.labels)] = printable(example.name)
+            seen.add(identity)
+            index.labels.append(numbers[example.label])
+            index.splits.append(SPLITS.index(example.split))
+            index.identities.append(identity)
+            file.write(data)
+        _require_readable(failed, Counter(index.classes[label] for label in index.labels))
+    index.skipped.extend(each for own in failed.values() for each in own)
 
-    def decode_block(block: list[Example]) -> bytes:
-        return b"".join(decode(example, side).tobytes() for example in block)
 
-    threads = min(os.cpu_count() or 1, MAX_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        while batch := list(islice(examples, 4 * BLOCK * threads)):
-            starts = range(0, len(batch), BLOCK)
-            yield from pool.map(decode_block, [batch[start : start + BLOCK] for start in starts])
+def _picture(index: Index, example: Example) -> tuple[Example, tuple[bytes, int, bool] | Skipped]:
+    try:
+        picture = decode(example, index.side, index.reading)
+    except UnreadableError as error:
+        return example, Skipped(printable(example.name), UNREADABLE, printable(error.cause))
+    data = picture.tobytes()
+    planes = np.frombuffer(data, np.uint8).reshape(3, -1)
+    identity = int.from_bytes(hashlib.sha256(data).digest()[:IDENTITY_BYTES])
+    return example, (data, identity, bool(np.ptp(planes, axis=1).max() <= BLANK))
+
+
+def _require_readable(failed: dict[str, list[Skipped]], read: Counter[str]) -> None:
+    """A few damaged files are left out. Half of a class is no accident."""
+    for name, own in failed.items():
+        if own and len(own) >= read[name]:
+            raise BadInputError(
+                f"{len(own):,} of the {len(own) + read[name]:,} images of the class '{name}' "
+                f"cannot be read, such as {own[0].name}: {own[0].detail}."
+            )

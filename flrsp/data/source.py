@@ -1,21 +1,31 @@
 """What every source of images provides."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from flrsp.errors import BadInputError
 
-TEST_SPLITS = ("test", "val", "valid", "validation")
+Split = Literal["train", "test", "validation"]
 
 
 class Example(NamedTuple):
     name: str
-    """Where the image is, for error messages."""
-    image: Path | bytes
-    label: str
-    test: bool
+    """Where the image is, for messages."""
+    image: Path | bytes | np.ndarray
+    label: str = ""
+    """Empty if it has none."""
+    split: Split = "train"
+
+
+class Skipped(NamedTuple):
+    name: str
+    cause: str
+    detail: str = ""
+    """What is true of this file alone."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,9 @@ class Source:
     examples: Callable[[], Iterator[Example]]
     classes: Callable[[], list[str]] = list
     """The classes in order, if the source states one. Otherwise they are sorted by name."""
+    skipped: Sequence[Skipped] = ()
+    notes: Sequence[str] = ()
+    """Choices that were made for the user."""
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:
@@ -35,7 +48,8 @@ def fingerprint_of(files: Iterable[Path]) -> str:
     return repr([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
 
 
-def test_split_among(names: Iterable[str]) -> str | None:
-    """The split to evaluate on: `test` if there is one, else a validation split."""
-    lowered = {name.lower(): name for name in names}
-    return next((lowered[split] for split in TEST_SPLITS if split in lowered), None)
+def listed(examples: list[Example], skipped: list[Skipped], notes: Sequence[str] = ()) -> Source:
+    """A source of image files, whose labels and splits are part of its fingerprint."""
+    files = fingerprint_of(Path(example.name) for example in examples)
+    labels = repr([(example.label, example.split) for example in examples])
+    return Source(files + labels, lambda: iter(examples), skipped=skipped, notes=notes)

@@ -16,6 +16,10 @@ TEST_PIXELS = {"cpu": 256 * 32**2, "cuda": 8192 * 32**2}
 SMALLEST_TEST_BATCH = 8
 
 
+def test_batch_size(device: torch.device, image_size: int) -> int:
+    return max(SMALLEST_TEST_BATCH, TEST_PIXELS[device.type] // image_size**2)
+
+
 class ImageStore:
     def __init__(self, dataset: Dataset, device: torch.device):
         self.dataset, self.device = dataset, device
@@ -28,7 +32,8 @@ class ImageStore:
         rows = torch.from_numpy(indices).to(self._images.device, non_blocking=True)
         return self._images[rows].to(self.device), self._labels[rows].to(self.device)
 
-    def test_batches(self, image_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        size = max(SMALLEST_TEST_BATCH, TEST_PIXELS[self.device.type] // image_size**2)
-        for start in range(0, len(self.dataset.test), size):
-            yield self.take(self.dataset.test[start : start + size])
+    def batches(self, indices: np.ndarray, image_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For an evaluation."""
+        size = test_batch_size(self.device, image_size)
+        for start in range(0, len(indices), size):
+            yield self.take(indices[start : start + size])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from flrsp.config.model_spec import ModelSpec, parse_arguments
+from flrsp.config.reading import Reading
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.model.bare_block import strip_first_block
@@ -41,6 +42,7 @@ def describe(settings: Settings, classes: int, image_size: int) -> ModelSpec:
         mean=config.mean,
         std=config.std,
         first_block=settings.first_block,
+        reading=Reading.of(settings),
     )
 
 
@@ -78,9 +80,13 @@ def seeded_model(spec: ModelSpec, seed: int, plugins: Sequence[str], pretrained:
 def _timm_factory(spec: ModelSpec, pretrained: bool) -> Callable[..., object]:
     if not timm.is_model(spec.name):
         raise BadInputError(f"timm has no model '{spec.name}'.")
-    size, fixed = usual_size(spec.name)
-    resized = {"img_size": spec.image_size} if fixed and size != spec.image_size else {}
+    resized = size_arguments(spec)
     return partial(timm.create_model, spec.name, pretrained, num_classes=spec.classes, **resized)
+
+
+def size_arguments(spec: ModelSpec) -> dict[str, Any]:
+    size, fixed = usual_size(spec.name)
+    return {"img_size": spec.image_size} if fixed and size != spec.image_size else {}
 
 
 def _own_factory(factory: Any, spec: ModelSpec, pretrained: bool) -> Callable[..., object]:

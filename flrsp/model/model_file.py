@@ -18,13 +18,17 @@ from flrsp.storage.tensor_files import digest
 VERSION = 1
 
 
-def write_model(path: Path, model: nn.Module, spec: ModelSpec, classes: Sequence[str]) -> None:
+def write_model(
+    path: Path, model: nn.Module, spec: ModelSpec, classes: Sequence[str], **more: int | float
+) -> None:
+    """`more` goes into the metadata as JSON."""
     tensors = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
     metadata = {
         "version": str(VERSION),
         "model": spec.model_dump_json(),
         "classes": json.dumps(classes),
         "sha256": _checksum(tensors),
+        **{key: json.dumps(value) for key, value in more.items()},
     }
     with replacing(path) as file:
         file.writelines(_in_fixed_order(save(tensors, metadata)))
@@ -39,8 +43,8 @@ def _in_fixed_order(data: bytes) -> tuple[bytes, bytes, memoryview]:
     return len(header).to_bytes(8, "little"), header, memoryview(data)[end:]
 
 
-def read_state(path: Path) -> dict[str, Tensor]:
-    """Any safetensors file. One of ours is checked against its checksum."""
+def read_model(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and metadata of any safetensors file. One of ours has its checksum checked."""
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -50,7 +54,7 @@ def read_state(path: Path) -> dict[str, Tensor]:
     is_ours = {"model", "classes", "sha256"} <= metadata.keys()
     if is_ours and metadata["sha256"] != _checksum(tensors):
         raise BadInputError(f"{path} is damaged: it does not match its checksum.")
-    return tensors
+    return tensors, metadata
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -12,6 +12,7 @@ from flrsp.config.job import Job
 from flrsp.config.model_spec import ModelSpec
 from flrsp.errors import BadInputError
 from flrsp.model.batchnorm import batchnorms, uses_batch_statistics
+from flrsp.model.evaluation import Evaluation
 from flrsp.model.layout import Layout
 from flrsp.model.pixels import preprocess
 from flrsp.tensors import as_tensor
@@ -64,12 +65,9 @@ class Network:
         return bool(self.logits(grey.to(self.device)).isfinite().all())
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> dict[str, float]:
-        """Accuracy and mean loss over batches of images and labels."""
+    def evaluate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Evaluation:
         self.model.eval()
         scored = [(self.logits(images), labels) for images, labels in batches]
         logits, labels = map(torch.cat, zip(*scored, strict=True))
-        return {
-            "accuracy": int((logits.argmax(1) == labels).sum()) / len(labels),
-            "loss": F.cross_entropy(logits, labels).item(),
-        }
+        loss = F.cross_entropy(logits, labels).item()
+        return Evaluation(labels.cpu().numpy(), logits.argmax(1).cpu().numpy(), loss)

@@ -10,7 +10,7 @@ from flrsp.config.settings import Settings
 FREE_TO_EDIT = {
     *("device", "workers", "eval-every", "quorum", "round-timeout", "capture-rounds"),
     *("sites", "clients"),  # in a simulation, other clients show in `client_images`
-    *("dataset", "test-data"),  # images may move, since their digest is compared
+    *("dataset", "labels", "test-data"),  # images may move, since their digest is compared
     *("model", "defence"),  # so may code, since its label is compared
 }
 """Keys of `settings.toml` that do not change what a finished round meant."""
@@ -45,4 +45,6 @@ class RunFacts(Document):
     def changed_inputs(self, now: "RunFacts") -> list[str]:
         """The facts about the data and the model that are no longer true."""
         names = set(RunFacts.model_fields) - {"job", "started_with", "dp_settings"}
+        # How the files are read shows in their digest.
+        now = now.model_copy(update={"model": now.model.read_as(self.model.reading)})
         return sorted(name for name in names if getattr(self, name) != getattr(now, name))

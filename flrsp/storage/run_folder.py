@@ -63,6 +63,19 @@ class RunFolder:
         return self.path / "model.safetensors"
 
     @property
+    def best_model(self) -> Path:
+        """Only where there are validation images to choose it on."""
+        return self.path / "best.safetensors"
+
+    @property
+    def scores(self) -> Path:
+        return self.path / "scores.json"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def report(self) -> Path:
         """Written last, so it marks a finished run."""
         return self.path / "report.html"
@@ -107,6 +120,9 @@ class RunFolder:
             self.metrics_file.touch(exist_ok=False)  # of two simultaneous starts, one fails here
         write_document(self.facts_file, facts)
         yield
+        self.write_settings(settings)
+
+    def write_settings(self, settings: Settings) -> None:
         write_text(self.settings_file, tomli_w.dumps(settings.values()))
 
     @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flrsp.config.files import read_toml
 from flrsp.config.job import Job
+from flrsp.config.reading import BY_FOLDER
 from flrsp.config.site import Site
 from flrsp.errors import BadInputError
 from flrsp.plugins import anchor_plugin
@@ -48,8 +49,12 @@ class SiteFolder:
         if not self.config.exists():
             raise BadInputError(f"{self.path} has no site.toml. Give a site's folder.")
         site, root = Site.parse(read_toml(self.config)), self.path.absolute()
+        labels = site.labels
+        if labels and labels != BY_FOLDER:
+            labels = str((root / Path(labels).expanduser()).resolve())
         return site.but(
             {
+                "labels": labels,
                 "data": str((root / Path(site.data).expanduser()).resolve()),
                 "ledger": str((root / Path(site.ledger).expanduser()).resolve()),
                 "plugins": [anchor_plugin(reference, root) for reference in site.plugins],

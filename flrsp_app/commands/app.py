@@ -8,7 +8,7 @@ import typer
 
 from flrsp.errors import FlrspError
 from flrsp.memory import reuse_memory
-from flrsp_app.commands import at_site, auditing, deploying, measuring, training
+from flrsp_app.commands import at_site, auditing, deploying, measuring, training, using
 from flrsp_app.console import complain, say
 
 app = typer.Typer(
@@ -18,8 +18,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    using.data,
     training.run,
     training.resume,
+    using.predict,
+    using.export,
     training.settings,
     auditing.audit,
     auditing.check,

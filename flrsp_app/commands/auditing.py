@@ -79,9 +79,9 @@ def check(
     from flrsp.experiments.audit.check import check_update
     from flrsp.experiments.audit.site_check import check_site, settings_of
 
-    simulates = (
-        settings.clients > 1 or settings.max_train or not Path(settings.dataset).is_absolute()
-    )
+    folder = Path(settings.dataset)
+    is_named = not folder.is_absolute() or folder.is_file()
+    simulates = settings.clients > 1 or settings.max_train or is_named
     with progress_bar("Training one round") as show:
         if site:
             own = SiteFolder(site).site()
@@ -90,7 +90,8 @@ def check(
         elif simulates:
             result = check_update(settings, out, options, show)
         else:
-            own = Site.parse({"name": "0", "data": settings.dataset})
+            labelling = {"labels": settings.labels, "label-column": settings.label_column}
+            own = Site.parse({"name": "0", "data": settings.dataset, **labelling})
             result = check_site(own, values, out, options, show, say)
     _conclude(result, out)
 

@@ -35,10 +35,22 @@ def run(out: Out, words: Words = None, server: Server = None) -> None:
     _train(folder, prepared, server)
 
 
-def resume(run: Run, server: Server = None) -> None:
-    """Continue a stopped run from its checkpoint."""
+def resume(
+    run: Run,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[rounds=N]", help="A longer run; under DP also its dp-epsilon."),
+    ] = None,
+    server: Server = None,
+) -> None:
+    """Continue a stopped run from its checkpoint, or lengthen any run."""
     folder = RunFolder(run.expanduser().resolve())
     settings = folder.settings()
+    if words:
+        from flrsp.experiments.run.lengthening import lengthen
+
+        with folder.exclusive():
+            lengthen(folder, read_words(words))
     if folder.report.exists():
         say(f"This run has finished. Report: {folder.report}")
         return
@@ -70,8 +82,8 @@ def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None
     from flrsp.experiments.run.launcher import simulate
 
     facts = folder.facts()
-    if facts.held_out:
-        say(f"No test split: {facts.test_images} images are held out, by the seed.")
+    for note in prepared.notes:
+        say(note)
     if empty := (facts.client_images or ()).count(0):
         say(f"{empty} of the clients got no images and will not train.")
     options = ["--server", server.resolve()] if server else []
@@ -91,6 +103,8 @@ def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None
         raise FlrspError(f"{error}\n{to_continue}") from error
     if folder.model.exists():
         say(f"Model:  {folder.model}")
+        if folder.best_model.exists():
+            say(f"Best:   {folder.best_model}")
     else:
         say("Model:  at each site, under models/. A site can also read it here with `flrsp open`.")
     say(f"Report: {folder.report}")

@@ -54,7 +54,7 @@ def test_the_span_attack_gains_from_the_mask(device):
 
 
 def test_the_span_attack_rebuilds_a_batch_in_train_mode():
-    assert min(ssims(Span(restarts=0), *capture_of(strided, (3, 4), side=32))) > 0.4
+    assert min(ssims(Span(restarts=1), *capture_of(strided, (3, 4), side=32))) > 0.4
 
 
 def test_tiny_fedavg_changes_are_not_taken_for_withheld_values():

@@ -223,7 +223,8 @@ def test_a_site_audits_a_kept_update_against_its_own_images(sites, tmp_path):
 
 def test_a_sites_file_names_stay_with_it(sites):
     classes = sites.folders["1"].path / "images/train"
-    next(classes.iterdir()).joinpath("patient-17.png").write_text("cut off")
+    for number in range(100):  # a few would only be left out
+        next(classes.iterdir()).joinpath(f"patient-{number}.png").write_text("cut off")
     run = sites.train()
     assert run.metrics()[0][0]["clients"] == 2
     assert "patient" not in run.metrics_file.read_text()

@@ -151,7 +151,7 @@ def test_an_attack_that_gives_nonsense_is_inconclusive(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("attack", "verdict"), [("inner-product", "leaks"), ("{mine}:ByPosition", "inconclusive")]
+    ("attack", "verdict"), [("whitened", "leaks"), ("{mine}:ByPosition", "inconclusive")]
 )
 def test_membership_scores_reach_the_verdict_and_the_order_tells_nothing(tmp_path, attack, verdict):
     few = {"algorithm": "fedsgd", "batch-size": 16, "max-test": 400, "augment": "none"}

@@ -4,6 +4,7 @@ python -m tests.support.verdict_suite leaking|non-members [DATASET]
 """
 
 import logging
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -13,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from flwr.supercore.task_identity import TaskIdentity
 from PIL import Image
 
-import tests.conftest  # noqa: F401  # switches off Flower's outside contact
 from flrsp.attacks.registry import ATTACKS
 from flrsp.captures.capture import Capture
 from flrsp.captures.truth import Truth
@@ -31,6 +32,7 @@ from flrsp.experiments.audit.options import AuditOptions
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.audit.saved import SavedAttempts
 from flrsp.experiments.run.preparation import prepare
+from flrsp.experiments.runtime.environment import NO_OUTSIDE_CONTACT
 from flrsp.storage.run_folder import RunFolder
 from flrsp_app.api import Unmask
 from tests.support.flower_patterns import ADVANCED, QUICKSTART
@@ -42,6 +44,13 @@ VIT = {"model": "vit_tiny_patch16_224", "model-args": "depth=2", "image-size": 9
 ONE_IMAGE = {"algorithm": "fedsgd", "batch-size": 1}
 TWO_IMAGES = {"algorithm": "fedsgd", "batch-size": 2}
 LOCAL_STEPS = {"max-train": 4, "clients": 2, "batch-size": 1, "optimizer": "sgd", "lr": 1e-3}
+ABOVE_THE_FLOOR = {
+    "model": "resnet18",
+    "pretrained": True,
+    "batchnorm": "frozen",
+    "algorithm": "fedsgd",
+    "batch-size": 2048,
+}
 WEAK_DEFENCES = [
     {"mask-rate": 0},
     {"mask-rate": 0.5},
@@ -91,7 +100,8 @@ def leaking_updates():
         CNN | {"max-train": 4, "batch-size": 2},
         CNN | ONE_IMAGE | {"defence": "examples/plugins/signs.py:signs"},
         CNN | {"algorithm": "fedsgd", "batch-size": 2, "max-train": 2, "dp-epsilon": 10_000},
-        *(CNN | {"algorithm": "fedsgd", "batch-size": size} for size in (8, 64, 2048)),
+        *(CNN | {"algorithm": "fedsgd", "batch-size": size} for size in (8, 64)),
+        ABOVE_THE_FLOOR,
         *({"model": "resnet18"} | ONE_IMAGE | {"mask-rate": rate} for rate in (0, 0.5, 0.8)),
     ]
     cases = [partial(ours, change | {"seed": seed}) for seed, change in enumerate(changes)]
@@ -130,6 +140,8 @@ def against_non_members(dataset, folder, updates, pools):
 
 
 def main(part, dataset="photos"):
+    os.environ.update(NO_OUTSIDE_CONTACT)
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
     logging.getLogger("flwr").setLevel(logging.ERROR)
     counts = Counter()
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,18 +11,18 @@ from PIL import Image
 
 from flrsp.errors import FlrspError
 from flrsp.model.names import require_known_model
-from tests.flrsp.data.test_data import open_dataset
+from tests.support.datasets import open_dataset
 
 KILLED_WHILE_DECODING = """
 import os, signal, sys
 from flrsp.config.settings import Settings
 from flrsp.data import dataset, decoding
 
-def killed(examples, side):
-    yield bytes(1 << 20)
+def killed(work, examples):
+    yield next(examples), (bytes(1 << 20), 0, False)
     os.kill(os.getpid(), signal.SIGKILL)
 
-decoding._blocks = killed
+decoding.in_threads = killed
 dataset.load(Settings.parse({"dataset": sys.argv[1]}), 32)
 """
 

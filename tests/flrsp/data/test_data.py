@@ -1,21 +1,19 @@
 import io
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from flrsp.config.files import read_words
 from flrsp.config.settings import Settings
 from flrsp.data import photos
-from flrsp.data.dataset import load
 from flrsp.data.partition import partition
 from flrsp.errors import BadInputError
-
-
-def open_dataset(name, side=32, **changes):
-    return load(Settings.parse({"dataset": str(name), **changes}), side)
+from tests.support.datasets import open_dataset
 
 
 def png(level):
@@ -44,13 +42,25 @@ def test_parquet_files_keep_their_splits_and_class_order(tmp_path):
     assert_is_the_table(open_dataset(tmp_path))
 
 
-def test_a_hub_dataset_is_fetched_once(monkeypatch):
-    asked = []
+def test_a_hub_dataset_is_fetched_once_for_each_config_and_revision(monkeypatch):
+    asked, newest = [], ["a" * 40]
     splits = datasets.DatasetDict(train=table([2, 0, 1]), validation=table([1]))
-    monkeypatch.setattr(datasets, "load_dataset", lambda name: asked.append(name) or splits)
-    assert_is_the_table(open_dataset("cifar10"))
+
+    def load_dataset(name, config, revision):
+        asked.append((name, config, revision[0]))
+        return splits
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: f"/x/{newest[0]}")
+    first = open_dataset("cifar10")
+    assert_is_the_table(first)
     assert_is_the_table(open_dataset("uoft-cs/cifar10", side=8))
-    assert asked == ["uoft-cs/cifar10"]
+    newest[0] = "b" * 40
+    assert open_dataset(first.name).name == "uoft-cs/cifar10@" + "a" * 40
+    open_dataset("cifar10")
+    open_dataset(read_words(["dataset=owner/set:skin"])["dataset"])
+    cifar = "uoft-cs/cifar10"
+    assert asked == [(cifar, None, "a"), (cifar, None, "b"), ("owner/set", "skin", "b")]
 
 
 def test_a_missing_folder_is_named(tmp_path):

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from flrsp.config.reading import Reading
 from flrsp.data.images import decode
 from flrsp.data.source import Example
 from flrsp.errors import BadInputError
-from tests.flrsp.data.test_data import open_dataset
+from tests.support.datasets import open_dataset, picture
 from tests.support.federations import train
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
@@ -22,7 +23,8 @@ def save(path, image=None, **options):
 
 
 def shown(path):
-    return decode(Example(str(path), path, "", False), 16).transpose(1, 2, 0).astype(int)
+    reading = Reading(pixel_range=(0, 65535))
+    return decode(Example(str(path), path), 16, reading).transpose(1, 2, 0).astype(int)
 
 
 def palette():
@@ -77,7 +79,7 @@ def test_clutter_is_ignored_and_odd_names_work(tmp_path):
 def test_without_a_test_split_a_seeded_one_is_held_out_and_the_report_says_so(tmp_path):
     for name in ("<b>x", "=1+1"):
         for number in range(10):
-            save(tmp_path / "images" / name / f"{number}.png")
+            save(tmp_path / "images" / name / f"{number}.png", picture(0, number, 40))
     one, same, other = (open_dataset(tmp_path / "images", seed=seed) for seed in (1, 1, 2))
     assert one.labels[one.test].tolist() == [0, 0, 1, 1]
     assert one.test.tolist() == same.test.tolist() != other.test.tolist()
