@@ -95,8 +95,10 @@ class Whitened(MembershipAttack):
         return direction.view_as(update)
 
     def _whitener(self, moment: Tensor) -> Tensor:
-        power, basis = torch.linalg.eigh(moment / moment.diagonal().mean())
-        return basis * (power.clamp(min=0) + self.damping).rsqrt()
+        identity = torch.eye(len(moment), device=moment.device)
+        damped = moment / moment.diagonal().mean() + self.damping * identity
+        root = torch.linalg.cholesky(damped, upper=True)
+        return torch.linalg.solve_triangular(root, identity, upper=True)
 
     def _agreement(self, above: Tensor, below: Tensor, labels: Tensor) -> Tensor:
         """The slope of each candidate's loss along the step, for an error of the same size."""

@@ -29,8 +29,6 @@ SMALLEST_SIDE = 7
 """SSIM's window."""
 GPU_WORK = 8
 """A GPU does so many times the work, since the span attack runs as many starts at once there."""
-SECOND_LOOK = 2
-"""Times an update's work, for its strongest attack, where the result is too near to call."""
 MISSES = 2
 """In a row, after which the controls stop doubling. Whether one leaks is partly luck."""
 
@@ -66,7 +64,8 @@ class Auditor:
         pictures = None
         for capture, truth in cases:
             self._announce(f"Round {sent.round}, client {capture.client}")
-            self.audit.findings.append(finding := self._examine(capture, truth))
+            examination = Examination(capture, truth, self.device, self.saved)
+            self.audit.findings.append(finding := examination.run(self.attacks, self.seconds))
             self.audit.training = training_of(sent, finding.withheld)
             if not finding.pictures_leak:
                 unproven.append(finding)
@@ -99,19 +98,6 @@ class Auditor:
         self.on_progress(self.done, self.total, text)
         if counts:
             self.done += 1
-
-    def _examine(self, capture: Capture, truth: Truth | None) -> Finding:
-        examination = Examination(capture, truth, self.device, self.saved)
-        finding = examination.run(self.attacks, self.seconds)
-        if finding.too_near_to_call:
-            nearest = finding.strongest
-            again = [
-                a
-                for a in self.attacks
-                if (a.name, a.mask_aware) == (nearest.attack, nearest.mask_aware)
-            ]
-            examination.attempt(again[0], SECOND_LOOK * self.seconds)
-        return finding
 
     def _until_one_leaks(self, case: Case, findings: list[Finding], most: int) -> Finding:
         """The attacks that ran on `findings`, strongest first, with no more work than they got."""

@@ -22,6 +22,8 @@ from flrsp.experiments.audit.saved import SavedAttempts
 from flrsp.experiments.audit.scoring import score
 from flrsp.storage.tensor_files import digest
 
+SECOND_LOOK = 2
+"""Times an update's work, for an attack whose result is too near to call."""
 QUOTED = 200
 """Characters of a failed attack's error."""
 
@@ -60,10 +62,12 @@ class Examination:
         if self.truth and not len(self.truth.originals):
             finding.problem = "DP's sampling drew no image for it"
             return finding
-        queue = self.queue(attacks)
+        queue, left = self.queue(attacks), seconds
         for position, (attack, cost) in enumerate(queue):
             shares_left = sum(later.share for _, later in queue[position:])
-            seconds = max(0.0, seconds - self.attempt(attack, seconds * cost.share / shares_left))
+            left = max(0.0, left - self.attempt(attack, left * cost.share / shares_left))
+        for attack in self._too_near_to_call(queue):
+            self.attempt(attack, SECOND_LOOK * seconds)
         if self.target.has_signal:
             finding.class_mix = self._class_mix()
         if not queue:
@@ -87,6 +91,15 @@ class Examination:
                 queue.append((attack, cost))
         closed_forms = [entry for entry in queue if entry[1].closed_form]
         return closed_forms + [entry for entry in queue if not entry[1].closed_form]
+
+    def _too_near_to_call(self, queue: list[tuple[Attack, Cost]]) -> list[Attack]:
+        finding = self.finding
+        near = {result.attack for result in finding.membership if result.ranking.too_near_to_call}
+        again = [attack for attack, cost in queue if attack.name in near and not cost.closed_form]
+        if finding.too_near_to_call:
+            nearest = finding.strongest.attack, finding.strongest.mask_aware
+            again += [attack for attack, _ in queue if (attack.name, attack.mask_aware) == nearest]
+        return again
 
     def attempt(self, attack: Attack, seconds: float) -> float:
         """Add one attack's result to the finding, and return the work that it took."""
@@ -134,7 +147,8 @@ class Examination:
             membership.ranking_of(scores),
             membership.weakness(truth, finding.images),
         )
-        finding.membership.append(result)
+        others = [each for each in finding.membership if each.attack != attack.name]
+        finding.membership = [*others, result]  # a second look replaces the first
         return spent
 
     def _class_mix(self) -> ClassMix:

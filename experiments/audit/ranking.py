@@ -11,7 +11,7 @@ from flrsp.seeds import stream
 FALSE_ALARMS = 0.01
 LEAK_CHANCE = 0.001
 """Scores leak if guessing would rank the members so high less often than this."""
-DOUBT_CHANCE = 0.005
+DOUBT_CHANCE = 0.05
 """Up to here it is too near to call."""
 TOP = 0.05
 """The share of the candidates in which a few exposed members show, while the rest stay hidden."""

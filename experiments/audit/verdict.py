@@ -67,10 +67,12 @@ class Audit:
             return finding.problem
         if not finding.membership:
             return finding.problem or "no membership attack applies to it"
+        if self.training and has_dp(self.training):  # which bounds whatever has not shown
+            return ""
         own = finding.membership + [m for m in self.across_rounds if m.client == finding.client]
         if any(result.ranking.too_near_to_call for result in own):
-            return "its members rank higher than is likely by chance; capture more rounds"
-        return "" if self.training and has_dp(self.training) else finding.membership[0].weakness
+            return "its members rank a little high, also after more work; capture more rounds"
+        return finding.membership[0].weakness
 
     def images_verdict(self, finding: Finding) -> Verdict:
         if finding.pictures_leak:

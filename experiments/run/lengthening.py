@@ -33,6 +33,7 @@ def lengthen(run: RunFolder, changes: Mapping[str, Any]) -> None:
             "new run with this one's model as initial-weights."
         )
     prepared, facts = reopen_run(run), run.facts()
+    after = run.settings().but(changes)  # reopening may have brought them up to date
     _require_budget(prepared, after, facts.client_images or ())
     if run.report.exists() and not run.checkpoint.exists():  # as a study leaves it
         weights = prepared.layout.flatten(read_model(run.model)[0]).numpy()

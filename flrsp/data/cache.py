@@ -5,7 +5,6 @@ is deleted and made again.
 """
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -51,7 +50,7 @@ def decoded(name: str, fingerprint: str, source: Callable[[], Source], request: 
 
 
 def _hashed(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
 def _current(pixels: Path, state: str) -> Index | None:

@@ -32,7 +32,7 @@ def readings(file: Path) -> Iterator[Rows]:
 
         yield _from_records(records_of(file))
     elif suffix == ".jsonl":
-        lines = enumerate(_text_of(file).split("\n"), 1)
+        lines = enumerate(io.StringIO(_text_of(file), newline=None), 1)
         yield _from_records([_record(file, *line) for line in lines if line[1].strip()])
     else:
         text = _text_of(file)

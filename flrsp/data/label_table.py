@@ -2,13 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 from flrsp.data.cells import Rows, readings
 from flrsp.data.files import SUFFIXES
 from flrsp.data.finder import Finder
-from flrsp.data.names import SPLITS, folded, words_of
+from flrsp.data.names import folded, split_named, words_of
+from flrsp.data.source import Split
 from flrsp.errors import BadInputError
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "category", "target", "dx", "diagnosis"}
@@ -49,15 +52,23 @@ class LabelTable:
     def cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows.values()]
 
-    @property
+    @cached_property
     def split_column(self) -> int | None:
         for column, name in enumerate(self.header):
-            values = {cell.lower() for cell in self.cells(column)} - {""}
-            if _plain(name) in SPLIT_NAMES and values and values <= set(SPLITS):
+            if _plain(name) in SPLIT_NAMES and any(map(_split, self.cells(column))):
                 return column
         return None
 
-    @property
+    def split(self, number: int) -> Split | None:
+        """Of one row, if the table says."""
+        cell = "" if self.split_column is None else self.rows[number][self.split_column]
+        if cell and not _split(cell):
+            raise BadInputError(
+                f"{self.file}, row {number}, has the split '{cell}'. Write train, val or test."
+            )
+        return _split(cell)
+
+    @cached_property
     def choices(self) -> list[int]:
         """The columns that could hold the class. One without a name is a row number."""
         taken = self.file_column, self.split_column
@@ -98,6 +109,10 @@ class LabelTable:
                 return []
             labels.append(self.header[self.choices[marks.index("1")]])
         return labels
+
+
+def _split(cell: str) -> Split | None:
+    return split_named(normalize("NFKC", cell))
 
 
 def _plain(name: str) -> str:

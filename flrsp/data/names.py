@@ -19,6 +19,8 @@ CONTAINERS |= {"unlabelled"}
 """Words for folders that merely hold images."""
 MASKS = {"mask", "masks", "segmentation", "segmentations", "annotations", "gt", "labels"}
 MASKS |= {"groundtruth"}
+INVISIBLE = dict.fromkeys([0x00, 0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
+"""NUL, the soft hyphen, the space of no width, the marks of direction and of byte order."""
 
 
 @lru_cache(maxsize=4096)
@@ -51,10 +53,10 @@ def is_masks(name: str) -> bool:
 
 def tidy(label: str) -> str:
     """Without the differences that nobody can see."""
-    return " ".join(normalize("NFC", label).split())
+    return " ".join(normalize("NFC", label).translate(INVISIBLE).split())
 
 
 def folded(label: str) -> str:
     """Equal for two spellings of one class. Single letters keep their case, as in handwriting."""
-    label = tidy(label)
+    label = normalize("NFKC", tidy(label)).rstrip(".")
     return label.casefold() if len(label) > 1 else label

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flrsp.data.finder import Finder
 from flrsp.data.label_table import LabelTable
-from flrsp.data.names import folded, split_in, split_named
+from flrsp.data.names import folded, split_in
 from flrsp.data.source import Example, Skipped
 from flrsp.errors import BadInputError
 
@@ -22,12 +22,12 @@ def by_tables(
     for table in tables:
         has_labels = len(tables) == 1 or not _only_lists(table, tables)
         labels = table.labels(column) if has_labels else [""] * len(table.rows)
-        own_split, split_column = split_in(finder.parts_of(table.file)), table.split_column
+        own_split = split_in(finder.parts_of(table.file))
         if own_split == "test" and set(labels) == {"-1"}:  # the mark of a secret label
             labels = [""] * len(labels)
         for (number, row), label in zip(table.rows.items(), labels, strict=True):
             where, cell = f"{table.file}, row {number}", row[table.file_column]
-            split = own_split if split_column is None else split_named(row[split_column])
+            split = (finder.knows(cell) and table.split(number)) or own_split
             files = finder.find(cell, table.file, split)
             if len(files) > 1:
                 raise BadInputError(
@@ -38,6 +38,8 @@ def by_tables(
             elif label:
                 split = split or split_in(finder.parts_of(files[0])[:-1])
                 _add(found, Example(str(files[0]), files[0], label, split or "train"), where)
+    if not found:
+        raise BadInputError(f"{tables[0].file} names images, but gives none of them a label.")
     labelled = _one_spelling([example for example, _ in found.values()], tables[0].file)
     by_name = {example.name: example for example in labelled}
     return [by_name.get(str(file)) or Example(str(file), file) for file in images], missing

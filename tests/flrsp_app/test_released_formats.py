@@ -5,10 +5,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import tomli_w
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 from flrsp.attacks import registry
@@ -22,13 +24,15 @@ from flrsp.experiments.audit.result_file import AuditFile
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.run.preparation import prepare
 from flrsp.experiments.run.report import write_run_report
+from flrsp.experiments.run.start import start_run
 from flrsp.experiments.study.grid import read_study
 from flrsp.experiments.study.runner import run_study
 from flrsp.storage.documents import read_document
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.site_folder import SiteFolder
 from flrsp.storage.tensor_files import digest
-from tests.support.federations import resume, tiny, weights
+from tests.support.datasets import put, stripes
+from tests.support.federations import assert_same_model, resume, tiny, train, weights
 from tests.support.fixtures import FIXTURES, unpack_version_1
 from tests.support.other_apps import DESCRIBED, write_photos
 from tests.support.processes import flrsp
@@ -175,3 +179,18 @@ def test_the_default_run_gives_the_recorded_model(tmp_path):
     flrsp("run", "--out", tmp_path)
     tensors = weights(RunFolder(tmp_path))
     assert digest(*(tensors[name].numpy() for name in sorted(tensors))) == recorded["sha256"]
+
+
+def test_a_run_on_deep_images_beside_a_table_resumes_as_the_release_read_them(tmp_path):
+    files = put(tmp_path / "scans", "{name}/{n}.png")
+    for number, (file, _) in enumerate(files):
+        Image.fromarray(np.uint16(60000 * stripes(number // 5, number))).save(file)
+    (tmp_path / "scans/other.csv").write_text("file,label\n0.png,x\n1.png,y\n")
+    as_then = {"dataset": str(tmp_path / "scans"), "labels": "folders", "pixel-range": "0,65535"}
+    whole, old = train(tmp_path / "whole", as_then), RunFolder(tmp_path / "old")
+    start_run(tiny(as_then), old)
+    facts = json.loads(old.facts_file.read_text()) | {"job": None, "started_with": None}
+    del facts["model"]["reading"]
+    old.facts_file.write_text(json.dumps(facts))
+    old.write_settings(old.settings().but({"labels": "", "pixel-range": ""}))
+    assert_same_model(resume(old.path), whole)

@@ -150,6 +150,7 @@ def main(part, dataset="photos"):
                 audit = case(Path(scratch, str(number)), dataset)
                 print(number, audit.verdicts, audit.sentence, flush=True)
                 counts[audit.verdict] += 1
+                counts.update(finding.problem for finding in audit.findings if finding.problem)
         else:
             for pictures, membership in against_non_members(dataset, Path(scratch), 20, 5):
                 counts.update(audits=1, pictures=pictures, membership=membership)

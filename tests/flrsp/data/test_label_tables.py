@@ -82,6 +82,9 @@ def test_a_column_gives_the_splits(tmp_path):
     (tmp_path / "elsewhere.txt").write_text(joined([("file", "label", "split"), *rows], "\t"))
     dataset = open_dataset(tmp_path / "images", labels=str(tmp_path / "elsewhere.txt"))
     assert sizes(dataset) == (6, 2, 2)
+    (tmp_path / "a.csv").write_text(joined([("file", "label", "split"), *rows]).replace("val", "x"))
+    with pytest.raises(BadInputError, match="row 5, has the split 'x'"):
+        open_dataset(tmp_path)
 
 
 def test_what_is_ambiguous_is_refused_with_the_key_that_settles_it(tmp_path):
