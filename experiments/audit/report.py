@@ -74,7 +74,8 @@ def _overview(audit: Audit) -> list[list[Any]]:
         if finding.membership:
             members += _figures(max(finding.membership, key=lambda result: result.ranking.auc))
         rows.append([finding.round, finding.client, f"{finding.images:,}", pictures, members])
-    for result in audit.across_rounds:
+    by_auc = sorted(audit.across_rounds, key=lambda result: result.ranking.auc)
+    for _, result in sorted({result.client: result for result in by_auc}.items()):
         members = "leaks" if result.ranking.leaks else "nothing more"
         rows.append([rounds_of(result), result.client, "", "", members + _figures(result)])
     return rows

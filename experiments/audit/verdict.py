@@ -67,9 +67,11 @@ class Audit:
             return finding.problem
         if not finding.membership:
             return finding.problem or "no membership attack applies to it"
+        own = finding.membership + [m for m in self.across_rounds if m.client == finding.client]
+        if any(result.ranking.leaks for result in own):
+            return "together with the client's other rounds, it shows members"
         if self.training and has_dp(self.training):  # which bounds whatever has not shown
             return ""
-        own = finding.membership + [m for m in self.across_rounds if m.client == finding.client]
         if any(result.ranking.too_near_to_call for result in own):
             return "its members rank a little high, also after more work; capture more rounds"
         return finding.membership[0].weakness
@@ -129,7 +131,7 @@ class Audit:
     def _about_pictures(self) -> str:
         leaking = [finding for finding in self.findings if finding.pictures_leak]
         if not leaking:
-            return "No picture was recognised."
+            return ""
         best = max((finding.strongest for finding in leaking), key=lambda a: a.best_ssim)
         assert best.score is not None
         return (

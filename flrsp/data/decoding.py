@@ -94,7 +94,8 @@ def _empty_index(
 
 def _write(listing: Listing, index: Index, pixels: Path) -> None:
     """Fill the index as the file grows."""
-    numbers, seen = {name: number for number, name in enumerate(index.classes)}, set()
+    numbers = {name: number for number, name in enumerate(index.classes)}
+    first: dict[int, tuple[int, str]] = {}
     failed: dict[str, list[Skipped]] = {name: [] for name in index.classes}
     with replacing(pixels) as file:
         for example, picture in in_threads(partial(_picture, index), listing.examples()):
@@ -102,11 +103,14 @@ def _write(listing: Listing, index: Index, pixels: Path) -> None:
                 failed[example.label].append(picture)
                 continue
             data, identity, is_blank = picture
+            position = len(index.labels)
+            earlier, its_name = first.setdefault(identity, (position, example.name))
             if is_blank:
-                index.blank.append(len(index.labels))
-            if is_blank or identity in seen:
-                index.names[len(index.labels)] = printable(example.name)
-            seen.add(identity)
+                index.blank.append(position)
+            if is_blank or earlier != position:
+                index.names.update(
+                    {earlier: printable(its_name), position: printable(example.name)}
+                )
             index.labels.append(numbers[example.label])
             index.splits.append(SPLITS.index(example.split))
             index.identities.append(identity)

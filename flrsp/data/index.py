@@ -29,7 +29,7 @@ class Index(Document):
     """Equal for images whose pixels are."""
     blank: list[int]
     names: dict[int, str]
-    """Of the blank images, and of later copies."""
+    """Of the blank images, and of those that have copies."""
     skipped: list[Skipped]
     notes: list[str]
     digest: str = ""

@@ -89,9 +89,10 @@ def findings(dataset: Dataset) -> Iterator[tuple[str, list[str]]]:
         if earlier != index:
             splits = sorted({split_of[earlier], split_of[index]}, reverse=True)
             where = f"within {splits[0]}" if len(splits) == 1 else f"across {' and '.join(splits)}"
-            kinds[f"duplicates {where}"].append(about.names[index])
+            pair = f"{about.names[index]} = {about.names[earlier]}"
+            kinds[f"duplicates {where}"].append(pair)
             if dataset.labels[earlier] != dataset.labels[index]:
-                kinds["duplicates with another class"].append(about.names[index])
+                kinds["duplicates with another class"].append(pair)
     if blank := [about.names[index] for index in about.blank if index in split_of]:
         kinds["blank"] = blank
     return ((f"{len(files):,} {kind}", files) for kind, files in kinds.items())

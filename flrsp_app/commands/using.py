@@ -10,9 +10,10 @@ import typer
 from flrsp.config.files import anchored, read_words
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError, FlrspError
-from flrsp.model.names import require_known_model
+from flrsp.model.names import usual_side
 from flrsp.plugins import anchor_plugin
 from flrsp.storage.files import cache_folder, require_unused, writing
+from flrsp.storage.sheets import write_sheet
 from flrsp_app.commands.arguments import Out, Words
 from flrsp_app.console import complain, console, progress_bar, say
 
@@ -35,27 +36,31 @@ class Format(StrEnum):
 def data(
     dataset: Annotated[str, typer.Argument(help="A folder, a file or a name, as for dataset=.")],
     words: Words = None,
-    out: Annotated[Path | None, typer.Option(help="A new folder for the contact sheet.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder for the results.")] = None,
 ) -> None:
     """Show what would be trained on, and what would be left out."""
     named = anchored({"dataset": dataset.removeprefix("dataset=")}, Path.cwd())
     settings = Settings.parse(read_words(words or []) | named)
-    require_known_model(settings.model)
+    if settings.on_sites:
+        raise BadInputError("Only a site can look at its images. Run this there, on its folder.")
+    side = settings.image_size or usual_side(settings.model)
     if out:
         require_unused(out)
     with console.status("Reading the images"):
         from flrsp.data.contact_sheet import write_contact_sheet
         from flrsp.data.dataset import load
-        from flrsp.data.summary import long_form, require_trainable
-        from flrsp.model.build import usual_size
+        from flrsp.data.summary import findings, long_form, require_trainable
 
-        found = load(settings, settings.image_size or usual_size(settings.model)[0])
+        found = load(settings, side)
     say("\n".join(long_form(found)))
     sheet = (out or cache_folder()) / "contact-sheet.png"
     with writing(sheet):
         sheet.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_contact_sheet(found, sheet)
     say(f"\nWhat the model will see: {sheet.resolve()}")
+    if rows := [{"finding": what, "file": file} for what, own in findings(found) for file in own]:
+        write_sheet(sheet.with_name("findings.csv"), rows)
+        say(f"All findings: {sheet.resolve().with_name('findings.csv')}")
     require_trainable(found)
 
 
@@ -74,7 +79,6 @@ def predict(
         raise BadInputError(f"{out} exists. Choose another file.")
     typed = Settings.parse({"pixel-range": pixel_range}).pixel_range
     from flrsp.experiments.run import predicting
-    from flrsp.storage.sheets import write_sheet
     from flrsp.tensors import pick_device
 
     files, trained = predicting.files_among(paths), _open(run, best, model)
