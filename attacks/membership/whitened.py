@@ -14,11 +14,12 @@ from torch import Tensor
 from flrsp.attacks.base import Candidates, Cost, MembershipAttack
 from flrsp.attacks.target import Target
 from flrsp.attacks.tools.curvature import Curvature, Moments
-from flrsp.attacks.tools.passes import halfway, in_batches, logits_of, moved
+from flrsp.attacks.tools.passes import BATCH, halfway, in_batches, logits_of, moved
 from flrsp.attacks.work import Work
 
-AT_A_TIME = 128
-"""Candidates that one step adds to the moments. One step is enough to be of use."""
+AT_A_TIME, LARGE_SIDE = 128, 128
+"""Candidates that one step adds to the moments, which is enough to be of use. Above that side, one
+batch has as many positions."""
 MOMENTS_SHARE = 0.3
 """Of the work, at the most. The rest goes to views."""
 STEP = 5e-4
@@ -66,7 +67,8 @@ class Whitened(MembershipAttack):
     def _step(self, target: Target, candidates: Candidates, work: Work) -> dict[str, Tensor]:
         """A short step along the whitened update."""
         curvature = Curvature(target)
-        parts = torch.arange(len(candidates.labels)).split(AT_A_TIME)
+        is_large = target.network.spec.image_size > LARGE_SIDE
+        parts = torch.arange(len(candidates.labels)).split(BATCH if is_large else AT_A_TIME)
         for _, part in zip(work.progress(len(parts), MOMENTS_SHARE), parts, strict=False):
             for batch in in_batches(part):
                 curvature.add(candidates.images[batch], candidates.labels[batch])

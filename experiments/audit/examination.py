@@ -94,6 +94,8 @@ class Examination:
 
     def _too_near_to_call(self, queue: list[tuple[Attack, Cost]]) -> list[Attack]:
         finding = self.finding
+        if finding.pictures_leak:
+            return []
         near = {result.attack for result in finding.membership if result.ranking.too_near_to_call}
         again = [attack for attack, cost in queue if attack.name in near and not cost.closed_form]
         if finding.too_near_to_call:

@@ -146,9 +146,9 @@ class Audit:
             return ""
         best = max(leaking, key=lambda result: (result.ranking.found_at_1pct, result.ranking.auc))
         text = (
-            f"The server can tell which images client {best.client} trained on: it finds "
-            f"{best.ranking.found_at_1pct:.0%} of them at 1% false alarms, with an AUC of "
-            f"{best.ranking.auc:.2f} where chance is 0.50."
+            f"The server can tell which images client {best.client} trained on: the AUC is "
+            f"{best.ranking.auc:.2f} where chance is 0.50, and it finds "
+            f"{best.ranking.found_at_1pct:.0%} of them at 1% false alarms."
         )
         if self.claimed_epsilon:
             text += (
