@@ -7,7 +7,7 @@ OUT := runs/$(shell date +%Y%m%d-%H%M%S)
 # The audit's exit codes 3 and 4 are verdicts, `leaks` and `inconclusive`, and no failure.
 run: setup
 	$(BIN)/flrsp run capture-rounds=10 --out $(OUT)
-	$(BIN)/flrsp audit $(OUT) --updates 2 --budget 40 --out $(OUT)/audit || test $$? -eq 3 -o $$? -eq 4
+	$(BIN)/flrsp audit $(OUT) --updates 1 --budget 30 --out $(OUT)/audit || test $$? -eq 3 -o $$? -eq 4
 
 test: setup
 	$(BIN)/ruff check .

@@ -52,7 +52,9 @@ def _examples() -> Iterator[Example]:
             for box in boxes(name, test):
                 crop, file = photograph(name).crop(box), io.BytesIO()
                 crop.resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(file, "ppm")
-                yield Example(name, file.getvalue(), name, "test" if test else "train")
+                yield Example(
+                    f"{name} at {box[:2]}", file.getvalue(), name, "test" if test else "train"
+                )
 
 
 def photos() -> Source:

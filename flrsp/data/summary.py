@@ -90,9 +90,9 @@ def findings(dataset: Dataset) -> Iterator[tuple[str, list[str]]]:
             splits = sorted({split_of[earlier], split_of[index]}, reverse=True)
             where = f"within {splits[0]}" if len(splits) == 1 else f"across {' and '.join(splits)}"
             pair = f"{about.names[index]} = {about.names[earlier]}"
-            kinds[f"duplicates {where}"].append(pair)
+            kinds[f"duplicate(s) {where}"].append(pair)
             if dataset.labels[earlier] != dataset.labels[index]:
-                kinds["duplicates with another class"].append(pair)
+                kinds["duplicate(s) with another class"].append(pair)
     if blank := [about.names[index] for index in about.blank if index in split_of]:
         kinds["blank"] = blank
     return ((f"{len(files):,} {kind}", files) for kind, files in kinds.items())

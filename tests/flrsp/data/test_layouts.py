@@ -86,8 +86,8 @@ def test_the_summary_names_damaged_repeated_and_blank_files(tmp_path):
         "cat             6           1",
         "1 skipped (it cannot be read):\n  /train/cat/cut.png: it is empty",
         "1 skipped (not an image that FLRSP reads):\n  /notes.txt",
-        "1 duplicates across train and test:\n  /train/cat/0.png",
-        "1 duplicates with another class:\n  /train/dog/twin.png",
+        "1 duplicate(s) across train and test:\n  /train/cat/0.png",
+        "1 duplicate(s) with another class:\n  /train/dog/twin.png",
         "1 blank:\n  /train/cat/black.png",
     ):
         assert expected in text
