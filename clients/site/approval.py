@@ -56,6 +56,8 @@ def in_plain_words(site: Site, job: Job) -> dict[str, str]:
     """What will run, what will leave, who can read it, and what the server stores."""
     training, model = job.training, job.model
     arguments = f"({model.arguments})" if model.arguments else ""
+    reading = model.reading.model_dump(exclude_none=True).items()
+    settings = training.values() | {key.replace("_", "-"): value for key, value in reading}
     leaves = ["this site's name and number of images"]
     if not training.dp_epsilon:
         leaves.append("its training loss")
@@ -87,5 +89,5 @@ def in_plain_words(site: Site, job: Job) -> dict[str, str]:
         if job.captured
         else "The server says that it stores no single upload.",
         "DP": privacy,
-        "Settings": " ".join(f"{key}={value}" for key, value in training.values().items()),
+        "Settings": " ".join(f"{key}={value}" for key, value in settings.items()),
     }
