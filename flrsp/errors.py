@@ -65,7 +65,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def _digits(text: str) -> list[str]:
-    return [char for char in text if char.isdigit()]
+    return sorted(char for char in text if char.isdigit())
 
 
 def printable(text: str) -> str:

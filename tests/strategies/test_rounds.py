@@ -110,7 +110,7 @@ def test_resuming_on_changed_images_is_refused(tmp_path):
     files = [tmp_path / "images" / name / f"{i}.png" for name in "ab" for i in range(5)]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (32, 32), "red").save(file)
+        Image.linear_gradient("L").resize((32, 32)).save(file)
     start_run(tiny({"dataset": str(tmp_path / "images")}), RunFolder(tmp_path / "run"))
     Image.new("RGB", (32, 32), "blue").save(files[0])
     with pytest.raises(BadInputError, match="data_digest"):
