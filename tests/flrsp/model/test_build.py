@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -42,13 +44,14 @@ def test_what_cannot_be_built_or_trained_is_refused(changes, message):
 
 def test_a_model_that_caches_what_it_derives_sees_new_weights():
     """LeViT keeps its attention biases while in evaluation mode."""
-    prepared = prepare(tiny({"model": "levit_128s", "image-size": 64}))
-    network = Network.for_job(prepared.job, prepared.model, torch.device("cpu"))
-    new = network.weights.numpy().copy()
-    name = next(name for name in network.layout.trained if name.endswith("attention_biases"))
-    network.layout.view(new, name)[...] = np.float32(7)
-    assert network.gives_numbers()
-    network.load(new)
-    attention = network.model.get_submodule(name.rpartition(".")[0])
+    prepared, cpu = prepare(tiny({"model": "levit_128s", "image-size": 64})), torch.device("cpu")
+    used, fresh = (Network.for_job(prepared.job, deepcopy(prepared.model), cpu) for _ in range(2))
+    new, trained = used.weights.numpy().copy(), used.layout.trained_size
+    new[:trained] += np.random.default_rng(0).normal(0, 0.05, trained).astype(np.float32)
+    assert used.gives_numbers()
+    used.load(new)
+    fresh.weights.copy_(torch.from_numpy(new))
+    fresh.model.train().eval()
+    images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        assert (attention.get_attention_biases(network.device) == 7).all()
+        assert used.logits(images).equal(fresh.logits(images))
