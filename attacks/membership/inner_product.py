@@ -14,10 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flrsp.attacks.base import CLOSED_FORM, Candidates, Cost, MembershipAttack
 from flrsp.attacks.target import Target
+from flrsp.attacks.tools.passes import BATCH
 from flrsp.attacks.work import Work
-from flrsp.model.pixels import preprocess
-
-BATCH = 32
 
 
 class InnerProduct(MembershipAttack):
@@ -38,7 +36,7 @@ def _slopes(target: Target, images: Tensor, labels: Tensor) -> Tensor:
     direction = {name: target.gradient(name).values for name in weights}
 
     def losses(weights: dict[str, Tensor]) -> Tensor:
-        logits = functional_call(network.model, weights, preprocess(images, network.spec))
+        logits = functional_call(network.model, weights, target.model_input(images))
         return F.cross_entropy(logits, labels, reduction="none")
 
     with sdpa_kernel(SDPBackend.MATH):  # fused attention has no forward derivative

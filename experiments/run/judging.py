@@ -1,6 +1,8 @@
 """The server's own evaluation of the model: test scores, and the best model so far."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,10 @@ from flrsp.storage.documents import write_document
 from flrsp.storage.run_folder import RunFolder
 from flrsp.updates.update import all_finite
 
-RANKED_BY = ("validation_accuracy", "validation_loss")
+
+def on_validation(scores: Mapping[str, Any]) -> tuple[float, float]:
+    """The highest accuracy wins, and among equals the lowest loss."""
+    return float(scores["validation_accuracy"]), -float(scores["validation_loss"])
 
 
 class Judge:
@@ -28,9 +33,7 @@ class Judge:
         self._last: Evaluation | None = None
         self._best = -math.inf, -math.inf
         if run.best_model.exists():
-            about = read_model(run.best_model)[1]
-            accuracy, loss = (float(about[key]) for key in RANKED_BY)
-            self._best = accuracy, -loss
+            self._best = on_validation(read_model(run.best_model)[1])
 
     def score(self, weights: np.ndarray, server_round: int) -> dict[str, float]:
         """Without test images, it only looks for NaN."""
@@ -66,11 +69,10 @@ class Judge:
         return self.network.evaluate(self.store.batches(indices, self.job.model.image_size))
 
     def _validate(self, dataset: Dataset, server_round: int) -> dict[str, float]:
-        """The highest accuracy wins, and among equals the lowest loss."""
         result, job = self._evaluate(dataset.validation), self.job
-        scores = dict(zip(RANKED_BY, (result.accuracy, result.loss), strict=True))
-        if (result.accuracy, -result.loss) > self._best:
-            self._best = result.accuracy, -result.loss
+        scores = {"validation_accuracy": result.accuracy, "validation_loss": result.loss}
+        if on_validation(scores) > self._best:
+            self._best = on_validation(scores)
             about = {"round": server_round, **scores, **self._side}
             write_model(self.run.best_model, self.network.model, job.model, job.classes, **about)
         return scores

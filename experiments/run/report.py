@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from flrsp.config.settings import Settings
 from flrsp.experiments.pages.page import chart, write_page
+from flrsp.experiments.run.judging import on_validation
 from flrsp.experiments.run.score_report import class_rows, client_rows, draw_confusion, percent
 from flrsp.model.evaluation import Scores
 from flrsp.storage.documents import read_document
@@ -36,7 +37,7 @@ def write_run_report(run: RunFolder, about_data: Sequence[str] = ()) -> None:
         "settings": settings,
         "shown_settings": _in_effect(settings),
         "last": rows[-1],
-        "best": max(validated, key=_on_validation, default=None),
+        "best": max(validated, key=on_validation, default=None),
         "sent": sum(row["upload_bytes"] for row in rows),
         "dense": sum(4 * facts.shared_values * row["clients"] for row in rows),
         "charts": charts,
@@ -53,10 +54,6 @@ def write_run_report(run: RunFolder, about_data: Sequence[str] = ()) -> None:
         "percent": percent,
     }
     write_page(run.report, f"FLRSP run: {run.path.name}", TEMPLATE, values)
-
-
-def _on_validation(row: Row) -> tuple[float, float]:
-    return row["validation_accuracy"], -row["validation_loss"]
 
 
 def _curves(rows: list[Row]) -> dict[str, str]:

@@ -102,9 +102,8 @@ def _whole(name: str, labelling: Labelling, wanted: Sequence[str], request: Requ
         name, state = str(hub), repr((hub.revision, column))
         images, about = decoded(hub.name, state, lambda: hub_dataset(hub, column), request)
     classes, labels = _labelled(about, wanted, name)
-    train, validation, test = (
-        np.flatnonzero(np.array(about.splits) == split) for split in (TRAIN, VALIDATION, TEST)
-    )
+    splits = np.array(about.splits)
+    train, validation, test = (np.flatnonzero(splits == each) for each in (TRAIN, VALIDATION, TEST))
     identities = np.array(about.identities, np.int64)
     return Dataset(name, images, labels, identities, classes, train, validation, test, False, about)
 

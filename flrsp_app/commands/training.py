@@ -43,7 +43,7 @@ def resume(
     ] = None,
     server: Server = None,
 ) -> None:
-    """Continue a stopped run from its checkpoint, or lengthen any run."""
+    """Continue a stopped run from its checkpoint, or lengthen an unsealed simulation."""
     folder = RunFolder(run.expanduser().resolve())
     settings = folder.settings()
     if words:
