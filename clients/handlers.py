@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from logging import ERROR, WARNING
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import log
 from flwr.common.constant import ErrorCode
 
-from flrsp.clients.node import Node
 from flrsp.errors import BehindError, FlrspError, RefusalError, printable
 from flrsp.memory import reuse_memory
 
+if TYPE_CHECKING:
+    from flrsp.clients.node import Node
 
-def client_app(node_for: Callable[[Context], Node]) -> ClientApp:
+
+def client_app(node_for: Callable[[Context], "Node"]) -> ClientApp:
     """The entry point says, by `node_for`, which role its nodes have."""
 
     def handle(message: Message, context: Context) -> Message:
@@ -25,7 +28,7 @@ def client_app(node_for: Callable[[Context], Node]) -> ClientApp:
     return app
 
 
-def reply_to(message: Message, node: Node, node_id: int) -> Message:
+def reply_to(message: Message, node: "Node", node_id: int) -> Message:
     """Whatever the message holds, there is a reply."""
     reuse_memory()
     answer = _answer(node, message, node_id)
@@ -34,7 +37,7 @@ def reply_to(message: Message, node: Node, node_id: int) -> Message:
     return Message(answer, reply_to=message)
 
 
-def _answer(node: Node, message: Message, node_id: int) -> RecordDict | str:
+def _answer(node: "Node", message: Message, node_id: int) -> RecordDict | str:
     instruction = None
     answer: RecordDict | str
     try:

@@ -26,7 +26,7 @@ from flrsp.sealing.secret import Secret
 from flrsp.storage.run_folder import RunFolder
 
 
-class Simulation:
+class SharedByClients:
     """What the clients that one worker plays have in common."""
 
     def __init__(self, settings: Settings, dataset: Dataset, run: RunFolder | None = None):
@@ -50,7 +50,7 @@ class Simulation:
 
 @dataclass(frozen=True)
 class Simulated(Role):
-    simulation: Simulation
+    shared: SharedByClients
     number: int
     cores: Cores | None = None
 
@@ -62,18 +62,19 @@ class Simulated(Role):
         return Introduction(name=own.name, examples=len(own.train), side=own.dataset.side)
 
     def holdings(self, job: Job) -> Holdings:
-        simulation = self.simulation
-        return Holdings(str(self.number), simulation.dataset, simulation.shares[self.number])
+        return Holdings(str(self.number), self.shared.dataset, self.shared.shares[self.number])
 
     def workbench(self, job: Job) -> Workbench:
-        return self.simulation.workbench(job)
+        return self.shared.workbench(job)
 
     def replica(self, job: Job) -> Replica:
-        return self.simulation.replica(job)
+        return self.shared.replica(job)
 
     def update(self, instruction: Instruction, weights: np.ndarray, make: Make) -> Unsealed:
-        settings, run = self.simulation.settings, self.simulation.run
-        if self.cores:
+        settings, run = self.shared.settings, self.shared.run
+        if settings.threads:
+            torch.set_num_threads(settings.threads)
+        elif self.cores:
             torch.set_num_threads(self.cores.threads_for(self.number, settings))
         made, client = make(instruction.job.seed)
         if run and made.round in settings.capture_rounds and not instruction.job.sealed:
@@ -84,22 +85,21 @@ class Simulated(Role):
 def simulated_node(context: Context) -> Node:
     """The data and the plug-ins are those of the run folder on this machine, never a message's."""
     run = RunFolder.of_flower_run(context.run_config, context.run_id)
-    cores = str(context.run_config.get("cores", ""))
-    role = Simulated(
-        _simulation(run, context.run_id),
-        int(context.node_config["partition-id"]),
-        Cores.parse(cores) if cores else None,
-    )
-    return Node(role)
+    return node_in(_stored(run, context.run_id), context)
+
+
+def node_in(shared: SharedByClients, context: Context) -> Node:
+    number, cores = int(context.node_config["partition-id"]), context.run_config.get("cores")
+    return Node(Simulated(shared, number, Cores.parse(str(cores)) if cores else None))
 
 
 @lru_cache(maxsize=1)
-def _simulation(run: RunFolder, run_id: int) -> Simulation:
-    """One for each worker and each Flower run."""
+def _stored(run: RunFolder, run_id: int) -> SharedByClients:
+    """One for each worker and each run."""
     settings, facts = run.settings(), run.facts()
     if settings.on_sites:
         raise BadInputError("dataset=sites needs real sites, started with `flrsp join`.")
     dataset = load(settings, facts.model.image_size)
     if dataset.digest != facts.data_digest:
         raise BadInputError(f"The images of {settings.dataset} have changed since the run started.")
-    return Simulation(settings, dataset, run)
+    return SharedByClients(settings, dataset, run)

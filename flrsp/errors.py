@@ -50,10 +50,9 @@ class BehindError(FlrspError):
 class WorkerLostError(FlrspError):
     """One of a simulation's processes died. Its clients are not at fault, and are asked again."""
 
-    OPENING = "A simulation worker died; if memory is short, lower workers or batch-size."
-
     def __str__(self) -> str:
-        return f"{self.OPENING} {super().__str__()}"
+        advice = "if memory is short, lower workers or batch-size"
+        return f"A simulation worker died; {advice}. {super().__str__()}"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -7,6 +7,8 @@ arithmetic on them.
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 # Each option's number in glibc's malloc.h, and its value.
@@ -25,6 +27,17 @@ def reuse_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in (_NEVER_TRIM, _NEVER_MAP, _ONE_ARENA):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """A quarter of the time to import PyTorch and timm is the garbage collector's, in vain."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @cache

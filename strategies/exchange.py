@@ -9,8 +9,6 @@ from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from flrsp.errors import WorkerLostError
-
 Answer = RecordDict | str
 """A reply's content, or why there is none."""
 LATE = "it did not reply in time"
@@ -21,10 +19,9 @@ CAUSES = {
     ErrorCode.NODE_UNAVAILABLE: GONE,
 }
 LONGEST_CAUSE = 1000
-RAY_DEATHS = ("ActorDiedError", "ActorUnavailableError", "ray.exceptions.OutOfMemoryError")
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.25
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.25
 PAUSE_SHARE = 0.02
-"""Of the time waited so far, so that looking adds little to a short round or to a long one."""
+"""Of the time since the last reply, so that looking adds little to a round of any length."""
 LOOKS_A_SECOND = 40
 """At the SuperLink, for all sites together."""
 
@@ -57,10 +54,8 @@ class Mailbox:
                 yield question, reply
 
     def _pull(self) -> Iterator[Message]:
-        for reply in self.grid.pull_messages(list(self.pending)) if self.pending else []:
-            if reply.has_error() and any(name in str(reply.error.reason) for name in RAY_DEATHS):
-                raise WorkerLostError(reply.error.reason)
-            yield reply
+        if self.pending:
+            yield from self.grid.pull_messages(list(self.pending))
 
     def exchange(
         self,
@@ -71,11 +66,12 @@ class Mailbox:
     ) -> Iterator[Message]:
         """Each reply that comes in time. `ask_again` may put a new question in a reply's place."""
         self.send(messages)
-        started = time.monotonic()
+        started = last_reply = time.monotonic()
         try:
             while self.pending:
                 waited = time.monotonic() - started
                 for question, reply in self.arrived():
+                    last_reply = time.monotonic()
                     if again := ask_again(question, reply):
                         self.send([again])
                     else:
@@ -83,7 +79,7 @@ class Mailbox:
                 if not self.pending or (timeout is not None and waited > timeout):
                     return
                 on_wait(waited, list(self.pending.values()))
-                time.sleep(_pause(waited))
+                time.sleep(_pause(time.monotonic() - last_reply))
         finally:
             self.pending = {}
 

@@ -26,7 +26,7 @@ def client_order(name: str) -> tuple[int, str]:
 
 
 def count_nodes(grid: Grid) -> int:
-    """The number of simulated nodes, which Flower registers while the ServerApp starts."""
+    """The number of nodes, once no more are connecting."""
     before = 0
     while True:
         count = len(list(grid.get_node_ids()))

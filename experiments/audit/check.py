@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flrsp.captures.capture import Capture
 from flrsp.clients.node import Node
-from flrsp.clients.simulated import Simulated, Simulation
+from flrsp.clients.simulated import SharedByClients, Simulated
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
 from flrsp.experiments.audit.auditor import Auditor, Case, OnProgress
@@ -24,7 +24,10 @@ def check_update(
         raise BadInputError("Give --site, or set dataset to the folder of this site's own images.")
     prepared = prepare(settings)
     assert prepared.dataset is not None
-    simulation, sent = Simulation(prepared.settings, prepared.dataset), prepared.first_broadcast()
+    simulation, sent = (
+        SharedByClients(prepared.settings, prepared.dataset),
+        prepared.first_broadcast(),
+    )
     numbers = [number for number, own in enumerate(simulation.shares) if len(own)]
     numbers = numbers[: options.updates]
 

@@ -7,6 +7,7 @@ from flrsp.clients.handlers import client_app
 from flrsp.clients.node import Node
 from flrsp.clients.reply import update_records
 from flrsp.clients.simulated import simulated_node
+from flrsp.experiments.runtime.dispatch import take_over_dispatch
 from flrsp.memory import drop_old_messages
 from flrsp.messages.instruction import Instruction
 
@@ -23,4 +24,5 @@ class IdleNode(Node):
         )
 
 
+take_over_dispatch()
 app = client_app(lambda context: IdleNode(simulated_node(context).role))

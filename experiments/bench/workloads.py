@@ -1,6 +1,7 @@
 """The same job run three ways: by FLRSP, by a stock Flower app and by a bare PyTorch loop."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -16,9 +17,11 @@ from flrsp.data.partition import partition
 from flrsp.errors import FlrspError
 from flrsp.experiments.bench import stock_app
 from flrsp.experiments.bench.comparison import timed
-from flrsp.experiments.run.launcher import OnRound, launch, simulating
+from flrsp.experiments.run.following import OnRound
+from flrsp.experiments.run.simulator import Simulator
 from flrsp.experiments.run.start import start_run
 from flrsp.experiments.runtime.bundle import flower_table, stage_app
+from flrsp.experiments.runtime.machines import this_machine
 from flrsp.experiments.runtime.resources import size_clients
 from flrsp.experiments.runtime.superlink import SuperLink, private_superlink
 from flrsp.storage.run_folder import Row, RunFolder
@@ -46,14 +49,18 @@ class Workload:
 
     def ours(self, on_round: OnRound = lambda row: None) -> list[Row]:
         components = IDLE_COMPONENTS if self.idle else {}
-        with simulating(self.prepared) as (link, resources):
-            config = {"cores": str(resources.cores)}
-            launch(link, self.run, on_round, config, resources.federation_config, components)
+        with closing(Simulator(self.settings, components=components)) as simulator:
+            simulator.train(self.run, on_round)
         return self.run.metrics()[0][1:]
 
     def stock(self) -> list[float]:
         """With the same Ray resources as ours, in an environment that is not tuned."""
-        federation = size_clients(self.settings, self.prepared.layout.size).federation_config
+        resources = size_clients(self.settings, self.prepared.layout.size, this_machine())
+        workers, threads = resources.cores.workers, resources.cores.threads
+        federation = (
+            f"num-supernodes={self.settings.clients} init-args-num-cpus={workers * threads} "
+            f"client-resources-num-cpus={threads} client-resources-num-gpus={resources.crew.gpus}"
+        )
         with private_superlink({}) as link:
             return list(self.stock_on(link, federation)["seconds"])
 

@@ -1,9 +1,14 @@
 """Starting a run on the server that `flrsp serve` runs on this host."""
 
+import time
+from contextlib import suppress
+
 from flrsp.config.settings import Settings
-from flrsp.errors import BadInputError, nearest
+from flrsp.errors import BadInputError, FlrspError, nearest
 from flrsp.experiments.deployment.server import require_running, running_server
-from flrsp.experiments.run.launcher import OnRound, OnWaiting, launch
+from flrsp.experiments.run.following import LOOK_SECONDS, OnRound, OnWaiting, follow
+from flrsp.experiments.runtime.bundle import stage_app
+from flrsp.experiments.runtime.superlink import SuperLink
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.server_folder import ServerFolder
 
@@ -24,4 +29,28 @@ def launch_on_sites(
     run.write_waiting({})
     server.note_run(run.path)
     with running_server(server) as link:
-        launch(link, run, on_round, {"server": str(server.path)}, on_waiting=on_waiting)
+        config = {"out": str(run.path), "resume": True, "server": str(server.path)}
+        run_id = link.submit(stage_app(link.home / "app"), config)
+        try:
+            _follow(link, run_id, run, on_round, on_waiting)
+        except KeyboardInterrupt:
+            link.flwr("stop", run_id)  # a server outlives this command, and so would the run
+            raise
+        finally:
+            with suppress(OSError), run.log.open("ab") as log:  # a full disk is reported already
+                log.write(link.log.read_bytes())
+
+
+def _follow(
+    link: SuperLink, run_id: str, run: RunFolder, on_round: OnRound, on_waiting: OnWaiting
+) -> None:
+    """Until the run has finished, or raise why it has not."""
+    with link.following(run_id) as follower:
+
+        def wait_for_end() -> bool:
+            time.sleep(LOOK_SECONDS)
+            return run.report.exists() or follower.poll() is not None
+
+        follow(run, wait_for_end, on_round, on_waiting)
+    if not run.report.exists():
+        raise FlrspError(f"{link.failure(run_id)}\nFlower's log is {run.log}.")

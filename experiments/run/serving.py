@@ -30,8 +30,13 @@ from flrsp.tensors import pick_device
 
 
 def serve_run(
-    grid: Grid, run: RunFolder, prepared: Prepared, server: ServerFolder | None = None
+    grid: Grid,
+    run: RunFolder,
+    prepared: Prepared,
+    server: ServerFolder | None = None,
+    client_device: str | None = None,
 ) -> None:
+    """`client_device` is that of simulated clients, if not the server's own."""
     settings, job = prepared.settings, prepared.job
     if settings.on_sites != bool(server):
         raise BadInputError(
@@ -39,7 +44,7 @@ def serve_run(
         )
     network = Network.for_job(job, prepared.model, pick_device(settings.device))
     if not server:  # a simulated client without the server's GPU must fail, not crawl
-        job = job.model_copy(update={"device": network.device.type})
+        job = job.model_copy(update={"device": client_device or network.device.type})
     signer = Signer.read(server.key, server.certificate) if server else None
     instructor = Instructor(job, signer, settings.round_timeout)
     mailbox = SiteMailbox if server else Mailbox

@@ -14,7 +14,7 @@ import tomli_w
 from flrsp.config.settings import Settings
 
 PACKAGE = "flrsp_app"
-LAUNCH_KEYS = ("out", "resume", "cores", "server")
+LAUNCH_KEYS = ("out", "resume", "launcher", "server")
 """The keys of a run config that are not settings."""
 
 

@@ -2,9 +2,10 @@
 
 import json
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ class SuperLink:
     home: Path
     environment: Mapping[str, str]
     port: int
+    await_start: Callable[[], None] = lambda: None
 
     @property
     def log(self) -> Path:
@@ -27,6 +29,7 @@ class SuperLink:
 
     def flwr(self, *arguments: str) -> dict[str, Any]:
         """Run a `flwr` command and return its JSON answer."""
+        self.await_start()
         command = ["flwr", *arguments, "--format", "json"]
         done = subprocess.run(
             command, env=self.environment, cwd=self.home, capture_output=True, text=True
@@ -85,15 +88,15 @@ def connect(
 
 @contextmanager
 def private_superlink(extra_environment: Mapping[str, str]) -> Iterator[SuperLink]:
-    """Flower's shared local SuperLink would give every run its first caller's code and files."""
+    """It starts in the background, and the first command waits for it.
+
+    Flower's shared local SuperLink would give every run its first caller's code and files.
+    """
     with private_home() as (home, environment):
-        environment, port, log = (
-            environment | dict(extra_environment),
-            free_port(),
-            home / "superlink.log",
-        )
         environment.pop("OMP_NUM_THREADS", None)  # or Ray gives every client that many threads
+        environment |= extra_environment
+        port, log = free_port(), home / "superlink.log"
         command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
         with kept([*command, "--port", str(port)], home, environment, log) as process:
-            await_port(port, process, log)
-            yield connect(home, environment, port)
+            started = partial(await_port, port, process, log)
+            yield replace(connect(home, environment, port), await_start=started)

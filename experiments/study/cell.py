@@ -3,20 +3,18 @@
 import shutil
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-import torch
 
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.audit import result_file
 from flrsp.experiments.audit.check import check_update
 from flrsp.experiments.audit.result_file import AuditFile, PictureResult
 from flrsp.experiments.audit.runs import audit_run
-from flrsp.experiments.run.launcher import simulate
-from flrsp.experiments.run.start import reopen_run, start_run
+from flrsp.experiments.run.simulator import Simulator
+from flrsp.experiments.run.start import start_run
 from flrsp.experiments.study.grid import Cell
-from flrsp.memory import reuse_memory
 from flrsp.plugins import is_plugin
 from flrsp.storage.documents import read_document
 from flrsp.storage.files import write_text
@@ -71,15 +69,13 @@ class CellFolder:
     def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
         return [max(row.ssim) for row in self.best_results(mask_aware)]
 
-    def execute(self, threads: int) -> None:
-        """Runs in a process of its own, and takes up where an earlier try stopped."""
-        reuse_memory()
-        torch.set_num_threads(threads)
+    def execute(self, simulator: Callable[[], Simulator]) -> None:
+        """Takes up where an earlier try stopped."""
         try:
             if self.cell.check and self.cell.audit:
                 check_update(self.cell.settings, self.audit, self.cell.audit)
                 return
-            self._train()
+            self._train(simulator)
             if self.cell.audit:
                 model = self.cell.settings.model
                 typed = {"model": model} if is_plugin(model) else {}
@@ -88,14 +84,13 @@ class CellFolder:
             write_text(self.error, str(error))
         except Exception:
             write_text(self.error, traceback.format_exc())
-        except KeyboardInterrupt:
-            pass  # the study's own process says so
 
-    def _train(self) -> None:
+    def _train(self, simulator: Callable[[], Simulator]) -> None:
         run = self.run
-        if run.settings_file.exists() and not run.report.exists():
-            simulate(run, reopen_run(run))
-        elif not run.report.exists():
-            shutil.rmtree(run.path, ignore_errors=True)  # stopped while the folder was being made
-            simulate(run, start_run(self.cell.settings, run))
+        if not run.report.exists():
+            started = simulator()
+            if not run.settings_file.exists():
+                shutil.rmtree(run.path, ignore_errors=True)  # stopped while it was being made
+                start_run(self.cell.settings, run)
+            started.train(run)
         run.checkpoint.unlink(missing_ok=True)

@@ -85,6 +85,9 @@ class Settings(Training, DataAndModel):
     """Where to train. `auto` takes a GPU if there is one. A real site decides for itself."""
     workers: Count | None = None
     """Simulated clients that train at once. Unset: sized to the CPUs and GPUs."""
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    """CPU threads of each simulated client. Unset: this machine's cores, divided among the
+    workers."""
     eval_every: Count | None = None
     """Rounds between evaluations; the last round always has one. Unset: about 20 in a run."""
     quorum: Count | None = None

@@ -13,6 +13,7 @@ from flrsp.updates.update import CHUNK, Update, count_bits
 
 MAX_THREADS = 8
 """Adding is bound by memory, and gains nothing from more."""
+MAX_COUNT = np.iinfo(np.uint8).max
 
 
 class Sum:
@@ -25,13 +26,17 @@ class Sum:
         """Sealed words arrive weighted already, and are added modulo 2^32."""
         self.sealed = sealed
         self.numerator: np.ndarray = np.zeros(size, np.uint32 if sealed else np.float32)
-        self.denominator = np.zeros(size, np.float32)
+        # While every weight is 1 it is a count, and bytes are quicker to add than floats.
+        self.denominator: np.ndarray = np.zeros(size, np.uint8)
         self._weights: list[np.float32] = []
 
     def add(self, update: Update, weight: float) -> None:
         self._weights.append(np.float32(weight))
+        if weight != 1 or len(self._weights) > MAX_COUNT:
+            self.denominator = self.denominator.astype(np.float32, copy=False)
         chunks = ceil_div(update.size, CHUNK)
-        threads = min(torch.get_num_threads(), MAX_THREADS, chunks)
+        # Half of the cores, since a simulation's other clients are still training.
+        threads = min(ceil_div(torch.get_num_threads(), 2), MAX_THREADS, chunks)
         bounds = [CHUNK * (chunks * part // threads) for part in range(threads + 1)]
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(self._add_range, [update] * threads, bounds, bounds[1:]))
@@ -46,7 +51,7 @@ class Sum:
             values = update.values[read : read + len(shared)]
             read += len(shared)
             np.add.at(numerator, shared, values if weight == 1 or self.sealed else values * weight)
-            self.denominator[start : start + CHUNK] += mask * weight
+            self.denominator[start : start + CHUNK] += mask if weight == 1 else mask * weight
 
     def with_numerator(self, opened: np.ndarray) -> "Sum":
         """Of a sealed sum: the plain one, given its opened numerator."""
@@ -65,9 +70,10 @@ class Sum:
         if not weights.any():
             raise BadInputError("Every client's weight is 0, so there is nothing to average.")
         # Only where nobody shared is it smaller than the lightest weight, and there 0 is divided.
-        np.maximum(self.denominator, weights[weights > 0].min(), out=self.denominator)
-        self.denominator[:unbiased] = weights.sum() * (1 - mask_rate)
-        self.numerator /= self.denominator
+        lightest = weights[weights > 0].min().astype(self.denominator.dtype)
+        np.maximum(self.denominator, lightest, out=self.denominator)
+        self.numerator[:unbiased] /= weights.sum() * (1 - mask_rate)
+        self.numerator[unbiased:] /= self.denominator[unbiased:]
         return self.numerator
 
 

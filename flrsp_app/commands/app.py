@@ -1,9 +1,11 @@
 """The list of commands, and how their failures end."""
 
+import os
 import sys
 from importlib.metadata import version as installed_version
 from typing import Annotated
 
+import loky
 import typer
 
 from flrsp.errors import FlrspError
@@ -51,6 +53,8 @@ def options(
 
 def run_command() -> None:
     reuse_memory()
+    # PyTorch would count the host's cores, and not those that a container may use.
+    os.environ.setdefault("OMP_NUM_THREADS", str(loky.cpu_count(only_physical_cores=True)))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()

@@ -15,6 +15,10 @@ Words = Annotated[
 ]
 Out = Annotated[Path, typer.Option(help="A new folder for the results.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run the clients on this Ray cluster, as HOST:PORT."),
+]
 
 
 def read_settings(words: list[str] | None, defaults: dict[str, int] | None = None) -> Settings:

@@ -7,7 +7,9 @@ import typer
 
 from flrsp.config.files import read_words
 from flrsp.errors import FlrspError
+from flrsp.experiments.runtime.cluster import require_cluster
 from flrsp.experiments.study.grid import read_study
+from flrsp_app.commands.arguments import Ray
 from flrsp_app.console import progress_bar, say
 
 
@@ -19,13 +21,16 @@ def study(
     ] = None,
     part: Annotated[list[str] | None, typer.Option(help="Only this part; repeatable.")] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Cells to run at once.")] = 1,
+    ray: Ray = None,
 ) -> None:
     """Run a grid of settings and seeds, and write a CSV file and a report."""
     cells = read_study(name, read_words(words or []), part or [])
+    if ray:
+        require_cluster(ray)
     from flrsp.experiments.study.runner import run_study
 
     with progress_bar("Starting") as show:
-        failures = run_study(cells, out.expanduser().resolve(), jobs, show)
+        failures = run_study(cells, out.expanduser().resolve(), jobs, show, ray)
     say(f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}")
     if failures:
         raise FlrspError(

@@ -1,5 +1,8 @@
 """`flrsp run`, `resume` and `settings`."""
 
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,10 +11,13 @@ import typer
 from flrsp.config.files import read_words
 from flrsp.config.settings import Settings
 from flrsp.errors import DIVERGED, BadInputError, FlrspError, SealError, shell_command
+from flrsp.experiments.run.following import OnRound
+from flrsp.experiments.runtime.cluster import require_cluster
+from flrsp.memory import importing_quickly
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.server_folder import ServerFolder
 from flrsp_app.cli import INTERRUPTED
-from flrsp_app.commands.arguments import Out, Run, Words, read_settings
+from flrsp_app.commands.arguments import Out, Ray, Run, Words, read_settings
 from flrsp_app.console import complain, console, round_progress, say, waiting_notes
 
 if TYPE_CHECKING:
@@ -20,19 +26,21 @@ if TYPE_CHECKING:
 Server = Annotated[
     Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
 ]
+Train = Callable[[RunFolder, OnRound], None]
 
 
-def run(out: Out, words: Words = None, server: Server = None) -> None:
+def run(out: Out, words: Words = None, server: Server = None, ray: Ray = None) -> None:
     """Simulate a federation through `flwr run`, or train on deployed sites."""
     settings = read_settings(words, _registered_sites(server, words))
     folder = RunFolder(out.expanduser().resolve())
     folder.require_unused()
-    _require_fitting(settings, server)
-    with console.status("Preparing the data and the model"):
-        from flrsp.experiments.run.start import start_run
+    with _federation(settings, server, ray) as train:
+        with console.status("Preparing the data and the model"):
+            with importing_quickly():
+                from flrsp.experiments.run.start import start_run
 
-        prepared = start_run(settings, folder)
-    _train(folder, prepared, server)
+            prepared = start_run(settings, folder)
+        _train(folder, prepared, train, _options(server, ray))
 
 
 def resume(
@@ -42,6 +50,7 @@ def resume(
         typer.Argument(metavar="[rounds=N]", help="A longer run; under DP also its dp-epsilon."),
     ] = None,
     server: Server = None,
+    ray: Ray = None,
 ) -> None:
     """Continue a stopped run from its checkpoint, or lengthen an unsealed simulation."""
     folder = RunFolder(run.expanduser().resolve())
@@ -54,12 +63,13 @@ def resume(
     if folder.report.exists():
         say(f"This run has finished. Report: {folder.report}")
         return
-    _require_fitting(settings, server)
-    from flrsp.experiments.run.start import reopen_run
+    with _federation(settings, server, ray) as train:
+        with importing_quickly():
+            from flrsp.experiments.run.start import reopen_run
 
-    with folder.exclusive():
-        prepared = reopen_run(folder)
-    _train(folder, prepared, server)
+        with folder.exclusive():
+            prepared = reopen_run(folder)
+        _train(folder, prepared, train, _options(server, ray))
 
 
 def _registered_sites(server: Path | None, words: list[str] | None) -> dict[str, int]:
@@ -68,32 +78,44 @@ def _registered_sites(server: Path | None, words: list[str] | None) -> dict[str,
     return {"clients": count} if count and not read_words(words or []).get("sites") else {}
 
 
-def _require_fitting(settings: Settings, server: Path | None) -> None:
+@contextmanager
+def _federation(settings: Settings, server: Path | None, ray: str | None) -> Iterator[Train]:
+    """A simulation starts at once, while the run is being prepared."""
     if settings.on_sites != bool(server):
         raise BadInputError("dataset=sites and --server FOLDER go together.")
+    if server and ray:
+        raise BadInputError("--ray is for simulations. Sites train on their own hosts.")
     if server:
-        from flrsp.experiments.deployment.launch import require_sites
+        from flrsp.experiments.deployment.launch import launch_on_sites, require_sites
 
-        require_sites(ServerFolder(server.resolve()), settings)
+        folder = ServerFolder(server.resolve())
+        require_sites(folder, settings)
+        yield partial(launch_on_sites, folder, on_waiting=waiting_notes())
+        return
+    from flrsp.experiments.run.simulator import Simulator
+
+    if ray:
+        require_cluster(ray)
+    with closing(Simulator(settings, ray)) as simulator:
+        yield simulator.train
 
 
-def _train(folder: RunFolder, prepared: "Prepared", server: Path | None) -> None:
-    from flrsp.experiments.deployment.launch import launch_on_sites
-    from flrsp.experiments.run.launcher import simulate
+def _options(server: Path | None, ray: str | None) -> list[object]:
+    if server:
+        return ["--server", server.resolve()]
+    return ["--ray", ray] if ray else []
 
+
+def _train(folder: RunFolder, prepared: "Prepared", train: Train, options: list[object]) -> None:
     facts = folder.facts()
     for note in prepared.notes:
         say(note)
     if empty := (facts.client_images or ()).count(0):
         say(f"{empty} of the clients got no images and will not train.")
-    options = ["--server", server.resolve()] if server else []
     to_continue = f"To continue: {shell_command('flrsp', 'resume', folder.path, *options)}"
     try:
         with round_progress(prepared.settings.rounds) as on_round:
-            if server:
-                launch_on_sites(ServerFolder(server.resolve()), folder, on_round, waiting_notes())
-            else:
-                simulate(folder, prepared, on_round)
+            train(folder, on_round)
     except KeyboardInterrupt:
         complain(f"Stopped. {to_continue}")
         raise typer.Exit(INTERRUPTED) from None

@@ -6,7 +6,7 @@ import timm
 import torch
 from PIL import Image
 
-from flrsp.clients.simulated import Simulated, Simulation
+from flrsp.clients.simulated import SharedByClients, Simulated
 from flrsp.errors import BadInputError, FlrspError
 from flrsp.experiments.run.run_config import open_run
 from flrsp.experiments.run.start import start_run
@@ -120,7 +120,7 @@ def test_resuming_on_changed_images_is_refused(tmp_path):
 def test_a_client_without_the_gpu_says_how_to_get_one(tmp_path, monkeypatch):
     run = RunFolder(tmp_path)
     prepared = start_run(tiny(), run)
-    node = Simulated(Simulation(prepared.settings, prepared.dataset), 0)
+    node = Simulated(SharedByClients(prepared.settings, prepared.dataset), 0)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(FlrspError, match="client-resources-num-gpus"):
         node.workbench(prepared.job.model_copy(update={"device": "cuda"}))

@@ -21,7 +21,7 @@ from flrsp.attacks.registry import ATTACKS
 from flrsp.captures.capture import Capture
 from flrsp.captures.truth import Truth
 from flrsp.clients.node import Node
-from flrsp.clients.simulated import Simulated, Simulation
+from flrsp.clients.simulated import SharedByClients, Simulated
 from flrsp.config.settings import Settings
 from flrsp.data.dataset import load
 from flrsp.data.photos import CLASSES
@@ -123,7 +123,9 @@ def against_non_members(dataset, folder, updates, pools):
         changes = {"dataset": dataset, "algorithm": "fedsgd", "batch-size": images, "seed": seed}
         prepared = prepare(settings_of(CNN | changes))
         data, sent = prepared.dataset, prepared.first_broadcast()
-        client = Node(Simulated(Simulation(prepared.settings, data), 0)).client(prepared.job, seed)
+        client = Node(Simulated(SharedByClients(prepared.settings, data), 0)).client(
+            prepared.job, seed
+        )
         capture = Capture(sent, "0", client.update(sent.weights, 1)[0])
         members = {image.tobytes() for image in client.truth().sample.originals}
         outside = [index for index in data.train if data.images[index].tobytes() not in members]
