@@ -11,6 +11,7 @@ from flrsp.captures.truth import Truth
 from flrsp.clients.ground_truth import ground_truth
 from flrsp.clients.holdings import Holdings
 from flrsp.clients.training.batches import Batches
+from flrsp.clients.training.features import FeatureBatches, kept_features, views_to_keep
 from flrsp.clients.training.rounds import plan_round
 from flrsp.clients.workbench import Workbench
 from flrsp.seeds import stream, torch_seed
@@ -37,12 +38,7 @@ class FlrspClient(NumPyClient):
             return stream(self.seed, purpose, name, server_round)
 
         bench.network.load(parameters[0])
-        plan = plan_round(bench.trainer, own, self.seed, name, server_round)
-        torch.manual_seed(torch_seed(plan.generator))
-        self._batches = Batches(
-            bench.store, plan.steps, training.augment, torch_seed(plan.generator)
-        )
-        vector, loss = bench.trainer.run(self._batches, server_round, plan.backward)
+        vector, loss = self._train(parameters[0], server_round)
         if bench.job.sealed:  # the server and the other sites draw the same mask, on their CPUs
             vector = vector.cpu()
         examples = training.images_in_update(len(own))
@@ -50,14 +46,26 @@ class FlrspClient(NumPyClient):
         scores = {TRAIN_LOSS: loss} if math.isfinite(loss) else {}
         return list(update.arrays().values()), examples, wire.header_of(update) | scores
 
+    def _train(self, weights: np.ndarray, server_round: int) -> tuple[torch.Tensor, float]:
+        bench, holdings, training = self.bench, self.holdings, self.bench.job.training
+        views = views_to_keep(training, len(holdings.train)) if bench.backbone else 0
+        trainer = bench.head_trainer if views else bench.trainer
+        plan = plan_round(trainer, holdings.train, self.seed, holdings.name, server_round)
+        dropout_seed, views_seed = torch_seed(plan.generator), torch_seed(plan.generator)
+        self._batches = Batches(bench.store, plan.steps, training.augment, views_seed, views)
+        batches: Batches | FeatureBatches = self._batches
+        if bench.backbone and views:
+            features = kept_features(bench.backbone, weights, training, holdings, bench.store)
+            batches = FeatureBatches(self._batches, features, holdings.train)
+        torch.manual_seed(dropout_seed)
+        return trainer.run(batches, server_round, plan.backward)
+
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
-        network, store = self.bench.network, self.bench.store
-        network.load(parameters[0])
-        test = store.dataset.test
-        result = network.evaluate(store.batches(test, network.spec.image_size))
-        return result.loss, len(test), {"accuracy": result.accuracy}
+        self.bench.network.load(parameters[0])
+        result = self.bench.examiner.evaluate(parameters[0])
+        return result.loss, len(result.labels), {"accuracy": result.accuracy}
 
     def update(self, weights: np.ndarray, server_round: int) -> tuple[Update, dict[str, float]]:
         """`fit`, as an `Update` and its scores."""

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from flrsp.captures.truth import Truth
-from flrsp.clients.training.batches import Batches, augment
+from flrsp.clients.training.batches import Batches
 from flrsp.data.dataset import Dataset
 
 STRANGERS = 1000
@@ -47,7 +47,7 @@ def ground_truth(batches: Batches, members: np.ndarray, generator: np.random.Gen
     }
     originals = np.array([image for image, _ in seen.values()], np.uint8)
     others = others[: max(2 * len(originals), fewest)]
-    strangers = augment(torch.from_numpy(dataset.images[others]), batches.augmentation, generator)
+    strangers = batches.augmented(torch.from_numpy(dataset.images[others]), generator)
     labels = [label for _, label in seen.values()] + dataset.labels[others].tolist()
     shape = (-1, *dataset.images.shape[1:])
     return Truth(originals.reshape(shape), strangers.numpy(), np.array(labels, np.int64), sample)

@@ -1,8 +1,9 @@
 """The images that a client holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from flwr.app import ArrayRecord
 
 from flrsp.data.dataset import Dataset
 
@@ -13,3 +14,5 @@ class Holdings:
     dataset: Dataset
     train: np.ndarray
     """Indices into the dataset."""
+    kept: ArrayRecord = field(default_factory=ArrayRecord)
+    """The features of a frozen backbone, from round to round."""

@@ -1,11 +1,11 @@
 """The role of a simulated client, which holds its share of the run's own dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 import torch
-from flwr.app import Context, RecordDict
+from flwr.app import ArrayRecord, Context, RecordDict
 
 from flrsp.captures.truth import write_truth
 from flrsp.clients.holdings import Holdings
@@ -37,7 +37,8 @@ class SharedByClients:
 
     def workbench(self, job: Job) -> Workbench:
         if not self._bench or self._bench.job != job:
-            self._bench = Workbench(job, self.dataset, job.device, self.settings.plugins)
+            plugins, graphs = self.settings.plugins, self.settings.fast_gpu
+            self._bench = Workbench(job, self.dataset, job.device, plugins, graphs)
         return self._bench
 
     def replica(self, job: Job) -> Replica:
@@ -53,6 +54,7 @@ class Simulated(Role):
     shared: SharedByClients
     number: int
     cores: Cores | None = None
+    kept: ArrayRecord = field(default_factory=ArrayRecord)
 
     def read(self, content: RecordDict, node: int) -> Instruction:
         return Instruction.read(content)
@@ -62,7 +64,8 @@ class Simulated(Role):
         return Introduction(name=own.name, examples=len(own.train), side=own.dataset.side)
 
     def holdings(self, job: Job) -> Holdings:
-        return Holdings(str(self.number), self.shared.dataset, self.shared.shares[self.number])
+        own = self.shared.shares[self.number]
+        return Holdings(str(self.number), self.shared.dataset, own, self.kept)
 
     def workbench(self, job: Job) -> Workbench:
         return self.shared.workbench(job)
@@ -90,7 +93,9 @@ def simulated_node(context: Context) -> Node:
 
 def node_in(shared: SharedByClients, context: Context) -> Node:
     number, cores = int(context.node_config["partition-id"]), context.run_config.get("cores")
-    return Node(Simulated(shared, number, Cores.parse(str(cores)) if cores else None))
+    # Any worker may play this client next, so what it keeps goes in Flower's context.
+    kept = context.state.array_records.setdefault("flrsp.kept", ArrayRecord())
+    return Node(Simulated(shared, number, Cores.parse(str(cores)) if cores else None, kept))
 
 
 @lru_cache(maxsize=1)

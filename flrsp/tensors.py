@@ -22,4 +22,7 @@ def pick_device(choice: str) -> torch.device:
             "CUDA_VISIBLE_DEVICES, or set device=cpu. Under plain `flwr run`, clients get a GPU "
             'only with --federation-config "client-resources-num-gpus=0.2".'
         )
-    return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+    if choice == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions keep 10 bits of their inputs
+    return torch.device("cuda")

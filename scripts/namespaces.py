@@ -20,39 +20,15 @@ from flrsp.experiments.runtime.bundle import stage_app
 from flrsp.experiments.runtime.environment import private_home
 from flrsp.sealing.history import SUMS_KEPT
 from flrsp.storage.run_folder import Row, RunFolder
+from scripts.network import FIRST_HOST, ip, make_network, namespace
 from tests.support.processes import SCRIPTS, flrsp, rounds_done, wait_until, words
 from tests.support.sites import ON_SITES, equip, model_at
 
 SITES = ("0", "1", "2")
-SERVER, TIMEOUT = "10.77.0.1", 20
+SERVER, TIMEOUT = FIRST_HOST, 20
 ROUNDS = 100
 """The faults take about 30 of them."""
 Process = subprocess.Popen[bytes]
-
-
-def namespace(host: str) -> str:
-    return f"flrsp-{os.getpid()}-{host}"
-
-
-def ip(host: str, command: str) -> None:
-    subprocess.run(["ip", "-n", namespace(host), *command.split()], check=True)
-
-
-def make_network(cleanup: ExitStack) -> None:
-    """Hosts on one switch, which has no way out."""
-    for host in ("switch", "server", *SITES):
-        subprocess.run(["ip", "netns", "add", namespace(host)], check=True)
-        cleanup.callback(subprocess.run, ["ip", "netns", "delete", namespace(host)])
-    ip("switch", "link add bridge0 up type bridge")
-    for number, host in enumerate(("server", *SITES), 1):
-        ip("switch", f"link add to-{host} type veth peer name eth0 netns {namespace(host)}")
-        ip("switch", f"link set to-{host} master bridge0 up")
-        for command in (
-            f"address add 10.77.0.{number}/24 dev eth0",
-            "link set eth0 up",
-            "link set lo up",
-        ):
-            ip(host, command)
 
 
 class Trial:
@@ -207,6 +183,6 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         work = Path(tempfile.mkdtemp(prefix="flrsp-trial-"))
         print(f"Logs are in {work}")
-        make_network(stack)
+        make_network(("server", *SITES), stack)
         break_things(Trial(work, stack))
     print("Every fault was survived.")

@@ -1,6 +1,7 @@
 """The global model as the server holds it: plain weights, or sums that it cannot read."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,16 @@ class GlobalModel(ABC):
 
 
 class PlainModel(GlobalModel):
-    def __init__(self, job: Job, layout: Layout, first: np.ndarray, checkpoint: Checkpoint):
+    def __init__(
+        self,
+        job: Job,
+        layout: Layout,
+        first: np.ndarray,
+        checkpoint: Checkpoint,
+        new_sum: Callable[[int], Sum] = Sum,
+    ):
         super().__init__(job, layout)
+        self._new_sum = new_sum
         self._weights, self._checkpoint = first, checkpoint
         if checkpoint.path.exists():
             self.round, self._weights = checkpoint.load()
@@ -79,7 +88,7 @@ class PlainModel(GlobalModel):
             update = self.update_in(content)
             return update, self.job.training.weight(update.examples) / heaviest
 
-        return Collector(weights, Sum(self.layout.shared_size), read)
+        return Collector(weights, self._new_sum(self.layout.shared_size), read)
 
     def update_in(self, content: RecordDict) -> Update:
         return wire.decode_update(content)

@@ -14,9 +14,16 @@ from flrsp.data.store import ImageStore
 from flrsp.rounding import ceil_div
 from flrsp.seeds import stream
 
+CORNERS = np.array([(0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1)])
+"""The shifts of the fixed views. Each is taken as it is and then mirrored: the usual ten crops."""
+VIEWS = {"none": 1, "flip": 2, "crop-flip": 2 * len(CORNERS)}
+REACH = 8
+"""A shift is up to the side over this."""
+
 
 class Batch(NamedTuple):
     images: Tensor
+    """Or, for a head that is trained alone, their features."""
     labels: Tensor
 
 
@@ -54,6 +61,8 @@ class Batches:
     steps: list[np.ndarray]
     augmentation: str
     seed: int
+    views: int = 0
+    """If set, each picture is one of so many fixed views."""
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -62,19 +71,35 @@ class Batches:
         generator = np.random.default_rng(self.seed)
         for step in self.steps:
             images, labels = self.store.take(step)
-            yield Batch(augment(images, self.augmentation, generator), labels)
+            yield Batch(self.augmented(images, generator), labels)
+
+    def augmented(self, images: Tensor, generator: np.random.Generator) -> Tensor:
+        if self.views:
+            return fixed_views(images, self.draw_views(len(images), generator))
+        return augment(images, self.augmentation, generator)
+
+    def draw_views(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        return generator.integers(self.views, size=count)
 
 
 def augment(images: Tensor, kind: str, generator: np.random.Generator) -> Tensor:
-    """Shift, with reflection at the edges, and mirror each image, in two gathers."""
     if kind == "none":
         return images
-    count, side = len(images), images.shape[-1]
-    reach = side // 8 if kind == "crop-flip" else 0
-    positions = np.arange(side) + generator.integers(-reach, reach + 1, (2, count, 1))
-    positions = np.abs(positions)  # reflected at the first pixel
+    reach = images.shape[-1] // REACH if kind == "crop-flip" else 0
+    shifts = generator.integers(-reach, reach + 1, (2, len(images)))
+    return _moved(images, shifts, mirrored=generator.random(len(images)) < 0.5)
+
+
+def fixed_views(images: Tensor, views: np.ndarray) -> Tensor:
+    shifts = CORNERS[views // 2].T * (images.shape[-1] // REACH)
+    return _moved(images, shifts, mirrored=views % 2 == 1)
+
+
+def _moved(images: Tensor, shifts: np.ndarray, mirrored: np.ndarray) -> Tensor:
+    """Shift, with reflection at the edges, and mirror each image, in two gathers."""
+    side = images.shape[-1]
+    positions = np.abs(np.arange(side) + shifts[..., None])  # reflected at the first pixel
     positions = np.minimum(positions, 2 * (side - 1) - positions)  # and at the last
-    mirrored = generator.random(count) < 0.5
     positions[1, mirrored] = positions[1, mirrored, ::-1]
     rows, columns = torch.from_numpy(positions).to(images.device, non_blocking=True)
     shifted = images.gather(2, rows[:, None, :, None].expand_as(images))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flrsp.clients.training.batches import draw_steps, poisson_steps
+from flrsp.clients.training.dp import PrivateGradient
 from flrsp.clients.training.trainer import Backward, Trainer
 from flrsp.config.privacy import mechanism
 from flrsp.seeds import stream
@@ -25,9 +26,7 @@ def plan_round(
     if not training.dp_epsilon:
         steps = draw_steps(own, training, seed, client, server_round)
         return RoundPlan(steps, trainer.backward, stream(seed, "training", client, server_round))
-    from flrsp.clients.training.dp import PrivateGradient  # Opacus is slow to import
-
     noise = mechanism(training, len(own))
     generator = np.random.default_rng()  # whoever knows the seed must not know these draws
-    backward = PrivateGradient(trainer.network, noise, training.dp_clip, len(own))
+    backward = PrivateGradient(trainer, noise, training.dp_clip, len(own))
     return RoundPlan(poisson_steps(own, noise, generator), backward, generator)

@@ -1,12 +1,16 @@
 """One round of local work, and the flat vector that it produces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from flrsp.clients.training.batches import Batch, Batches
+from flrsp.clients.training.arithmetic import FromImages, is_mixed
+from flrsp.clients.training.batches import Batch
+from flrsp.clients.training.graphs import Graphed
+from flrsp.clients.training.per_image import PerImage
 from flrsp.config.schedule import learning_rate
 from flrsp.config.training import Training
 from flrsp.model.network import Network
@@ -16,21 +20,38 @@ PART_PIXELS = 64 * 224**2
 """The most that goes through the model at once. It keeps a ViT-S below about 5 GB."""
 
 
+class Steps(Protocol):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Batch]: ...
+
+
 class Trainer:
     """Trains a network. It keeps buffers between rounds, but nothing that a client learned."""
 
-    def __init__(self, network: Network, training: Training):
+    def __init__(
+        self,
+        network: Network,
+        training: Training,
+        head: nn.Module | None = None,
+        graphs: bool = False,
+    ):
+        """With `head`, batches hold its inputs and not images."""
         self.network, self.training = network, training
         self._vector = torch.empty(network.layout.shared_size, device=network.device)
-        self._mixed = training.precision == "bfloat16" or (
-            training.precision == "auto"
-            and training.algorithm == "fedavg"
-            and network.device.type == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        # DP clips by norms, which have to be exact.
+        mixed = is_mixed(network, training) and not training.dp_epsilon
+        self.forward = FromImages(network, mixed) if head is None else head
+        self._graphed = Graphed(self.forward, network) if graphs else None
+        self._per_image: PerImage | None = None
+
+    def per_image(self, like: Tensor) -> PerImage:
+        """For DP, and batches such as this one."""
+        self._per_image = self._per_image or PerImage(self.forward, torch.zeros_like(like[:1]))
+        return self._per_image
 
     def run(
-        self, batches: Batches | list[Batch], server_round: int, backward: Backward | None = None
+        self, batches: Steps, server_round: int, backward: Backward | None = None
     ) -> tuple[Tensor, float]:
         """The update before masking, valid until the next call, and the mean training loss.
 
@@ -63,17 +84,16 @@ class Trainer:
         size = max(1, PART_PIXELS // self.network.spec.image_size**2)
         if any(layer.training for layer in self.network.batchnorms.values()):
             size = len(batch.images)
-        losses = []
+        # A graph writes its gradient to the same memory each time, so parts could not add up.
+        is_whole = size >= len(batch.images)
+        forward, losses = self._graphed if self._graphed and is_whole else self.forward, []
         for images, labels in zip(batch.images.split(size), batch.labels.split(size), strict=True):
-            with torch.autocast(self.network.device.type, torch.bfloat16, enabled=self._mixed):
-                loss = F.cross_entropy(self.network.logits(images), labels, reduction="sum")
+            loss = F.cross_entropy(forward(images), labels, reduction="sum")
             (loss / len(batch.images)).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum() / len(batch.images)
 
-    def _local_epochs(
-        self, batches: Batches | list[Batch], server_round: int, backward: Backward
-    ) -> Tensor:
+    def _local_epochs(self, batches: Steps, server_round: int, backward: Backward) -> Tensor:
         optimizer = self._optimizer()
         total = torch.zeros((), device=self.network.device)
         start = [p.detach().clone() for p in self.network.trained] if self.training.fedprox else []

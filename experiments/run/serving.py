@@ -1,5 +1,6 @@
 """What the ServerApp does with a prepared run."""
 
+from functools import partial
 from logging import INFO
 
 from flwr.common import log
@@ -27,6 +28,8 @@ from flrsp.strategies.rounds import Federation
 from flrsp.strategies.sealed_model import SealedModel
 from flrsp.strategies.strategy import FlrspStrategy
 from flrsp.tensors import pick_device
+from flrsp.updates.device_sum import DeviceSum
+from flrsp.updates.sum import Sum
 
 
 def serve_run(
@@ -51,7 +54,7 @@ def serve_run(
     roster = Roster(settings, mailbox(grid), instructor, server.nodes if server else None)
     with run.exclusive():
         judge = Judge(run, prepared, network)
-        model = _global_model(run, job, network, roster, simulated=not server)
+        model = _global_model(run, job, network, roster)
         strategy = FlrspStrategy(settings, model, roster, instructor)
         with tensorboard_log(run, model.round + 1) as record:
             Federation(run, strategy, mailbox(grid), judge.score, record).train()
@@ -61,14 +64,14 @@ def serve_run(
     log(INFO, "Report: %s", run.report)
 
 
-def _global_model(
-    run: RunFolder, job: Job, network: Network, roster: Roster, simulated: bool
-) -> GlobalModel:
+def _global_model(run: RunFolder, job: Job, network: Network, roster: Roster) -> GlobalModel:
     if not job.sealed:
         first = network.weights.cpu().numpy().copy()
-        return PlainModel(job, network.layout, first, Checkpoint(run.checkpoint))
+        on_gpu = roster.settings.fast_gpu and network.weights.is_cuda
+        new_sum = partial(DeviceSum, device=network.device) if on_gpu else Sum
+        return PlainModel(job, network.layout, first, Checkpoint(run.checkpoint), new_sum)
     history = History(run.sealed)
-    if simulated:
+    if not roster.settings.on_sites:
         replica = Replica(job, network.layout, Secret.read(run.secret))
         return SealedModel(
             job, network.layout, history, lambda: replica.secret.fingerprint, replica

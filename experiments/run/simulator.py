@@ -36,7 +36,7 @@ class Simulator:
         self._connection: Connection | None = None
         self._cleanup = cleanup = ExitStack()
         background = cleanup.enter_context(ThreadPoolExecutor(1))
-        self._link = link = cleanup.enter_context(private_superlink(_environment(ray)))
+        self._link = link = cleanup.enter_context(private_superlink(_environment()))
         self._listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
         self._listener.bind(str(link.home / "orders"))
         self._listener.listen()
@@ -74,10 +74,9 @@ class Simulator:
         return self._cleanup.enter_context(Connection(accepted.detach()))
 
 
-def _environment(ray: str | None) -> dict[str, str]:
+def _environment() -> dict[str, str]:
     threads = {key: os.environ[key] for key in ("OMP_NUM_THREADS",) if key in os.environ}
-    off_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"} if ray else {}
-    return REUSE_MEMORY | QUICK_START | threads | off_loopback
+    return REUSE_MEMORY | QUICK_START | threads
 
 
 def _submit(link: SuperLink, opening: Opening, components: Mapping[str, str]) -> str:

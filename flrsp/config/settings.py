@@ -83,6 +83,9 @@ class Settings(Training, DataAndModel):
     real site's."""
     device: Device = "auto"
     """Where to train. `auto` takes a GPU if there is one. A real site decides for itself."""
+    fast_gpu: bool = False
+    """In a simulation on a GPU, replay steps as CUDA graphs and add the updates on the card.
+    This has never been run on a GPU."""
     workers: Count | None = None
     """Simulated clients that train at once. Unset: sized to the CPUs and GPUs."""
     threads: Annotated[Count, Field(le=1024)] | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from flrsp.config.defences import DefenceSettings
-from flrsp.config.key_values import Count, Names, Positive, Real, Share
+from flrsp.config.key_values import Count, Names, Positive, Real, Share, Whole
 from flrsp.rounding import ceil_div
 
 
@@ -55,9 +55,13 @@ class Training(DefenceSettings):
     """Share of the run over which the learning rate rises from zero."""
     augment: Literal["crop-flip", "flip", "none"] = "crop-flip"
     """Random shifts of up to an eighth of the side, and mirroring."""
+    views: Annotated[Whole, Field(ge=0, le=10)] = 2
+    """Where only a head is trained, the backbone's features are kept for so many fixed views of
+    each image: as it is, mirrored, then shifted to each corner, as far as `augment` allows. 0
+    runs the backbone on new views in every step."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Arithmetic of local training. `auto` is mixed bfloat16 for FedAvg on a GPU that has it,
-    else float32. Weights are always float32."""
+    """Arithmetic of local training. `auto` is mixed bfloat16 for FedAvg where that is quicker:
+    on a GPU, and from 64 px up on a CPU with AVX512-BF16. Else, and under DP, it is float32. Weights are always float32."""
 
     @model_validator(mode="before")
     @classmethod

@@ -65,9 +65,13 @@ class Network:
         return bool(self.logits(grey.to(self.device)).isfinite().all())
 
     @torch.no_grad()
-    def evaluate(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Evaluation:
+    def evaluate(
+        self, batches: Iterable[tuple[Tensor, Tensor]], head: nn.Module | None = None
+    ) -> Evaluation:
+        """With `head`, the batches hold its inputs and not images."""
         self.model.eval()
-        scored = [(self.logits(images), labels) for images, labels in batches]
+        forward = self.logits if head is None else head
+        scored = [(forward(inputs), labels) for inputs, labels in batches]
         logits, labels = map(torch.cat, zip(*scored, strict=True))
         loss = F.cross_entropy(logits, labels).item()
         return Evaluation(labels.cpu().numpy(), logits.argmax(1).cpu().numpy(), loss)

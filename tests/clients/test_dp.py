@@ -6,6 +6,7 @@ from opacus.accountants import RDPAccountant
 
 from flrsp.clients.training.batches import Batch, poisson_steps
 from flrsp.clients.training.dp import PrivateGradient
+from flrsp.clients.training.trainer import Trainer
 from flrsp.config.privacy import Mechanism, mechanism
 from flrsp.errors import BadInputError
 from flrsp.experiments.run.preparation import prepare
@@ -41,7 +42,8 @@ def test_without_noise_it_is_the_sum_of_clipped_gradients_by_hand(tmp_path, mode
         gradients.append(flat_gradient(network))
     clip = torch.stack(gradients).norm(dim=1).median().item()
     expected = sum(g * min(1, clip / g.norm()) for g in gradients) / 8
-    PrivateGradient(network, Mechanism(0, 0.08, 1), clip, 100)(Batch(images, labels))
+    trainer = Trainer(network, prepared.job.training)
+    PrivateGradient(trainer, Mechanism(0, 0.08, 1), clip, 100)(Batch(images, labels))
     torch.testing.assert_close(flat_gradient(network), expected, atol=1e-6, rtol=1e-3)
 
 
