@@ -1,6 +1,6 @@
 """Train on a Ray head and two workers, each with its own network and folders, and lose a worker.
 
-Needs root and iproute2, and takes about ten minutes. From the repository's root:
+Needs root and iproute2, and takes about seven minutes. From the repository's root:
 
     .venv/bin/python -m scripts.cluster
 """
@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from flrsp.experiments.runtime.environment import private_home
+from flrsp.experiments.runtime.processes import kept
 from flrsp.storage.run_folder import RunFolder
 from scripts.network import FIRST_HOST, ip, make_network, namespace
-from tests.support.clusters import ray_head, ray_node
 from tests.support.federations import assert_same_model
 from tests.support.processes import PLUGINS, SCRIPTS, finish, flrsp, rounds_done, start, wait_until
 from tests.support.sites import write_partitions
@@ -41,14 +42,25 @@ def on_head(folder: Path, *arguments: object) -> "subprocess.Popen[str]":
 
 
 @contextmanager
+def ray_node(within: list[str], host: str, *options: str) -> Iterator[None]:
+    command = ["ray", "start", "--block", f"--node-ip-address={host}", "--disable-usage-stats"]
+    with private_home() as (home, environment):
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # this network has no way out
+        log = home / "ray.log"
+        with kept([*within, *command, *options], home, environment, log):
+            wait_until(lambda: "runtime started" in log.read_text())
+            yield
+
+
+@contextmanager
 def cluster() -> Iterator[None]:
     with ExitStack() as nodes:
         make_network(["head", *WORKERS], nodes)
-        nodes.enter_context(ray_head(PORT, "--num-cpus=0", host=FIRST_HOST, within=inside("head")))
+        head = ("--head", f"--port={PORT}", "--num-cpus=0", "--include-dashboard=false")
+        nodes.enter_context(ray_node(inside("head"), FIRST_HOST, *head))
         for name, host in WORKERS.items():
             within = [*inside(name), "sh", "-c", OWN_FOLDERS, "sh"]
-            options = (f"--address={ADDRESS}", "--num-cpus=1")
-            nodes.enter_context(ray_node(*options, host=host, within=within))
+            nodes.enter_context(ray_node(within, host, f"--address={ADDRESS}", "--num-cpus=1"))
         yield
 
 
@@ -65,7 +77,7 @@ def measure_bytes(folder: Path) -> None:
         job = ["model=resnet34", "algorithm=fedsgd", f"clients={clients}", f"rounds={last + 1}"]
         process, seen = on_head(folder, "run", *job, "max-test=16", "--out", run.path), []
         for number in (first, last):
-            wait_until(lambda number=number, run=run: rounds_done(run) >= number)  # type: ignore[misc]
+            wait_until(lambda number=number, run=run: rounds_done(run) >= number)
             seen.append(megabytes("head"))
         finish(process)
         sent, got = ((after - before) / (last - first) for before, after in zip(*seen, strict=True))
@@ -88,7 +100,7 @@ def run_a_study(folder: Path) -> None:
 def lose_a_worker(folder: Path) -> None:
     write_partitions([folder / "images"], {"max-train": 1000, "max-test": 100})
     model = shutil.copy(PLUGINS / "resnet20.py", folder)
-    job = [f"dataset={folder / 'images'}", f"model={model}:ResNet20", "capture-rounds=1,10"]
+    job = [f"dataset={folder / 'images'}", f"model={model}:resnet20", "capture-rounds=1,10"]
     here, there = RunFolder(folder / "here"), RunFolder(folder / "there")
     flrsp("run", *job, "--out", here.path)
     process = on_head(folder, "run", *job, "--out", there.path)

@@ -1,6 +1,5 @@
 """A sealed round over TLS on loopback, with a real SuperLink and three sites."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from flrsp.config.settings import Settings
 from flrsp.data.export import write_images
 from flrsp.experiments.bench.comparison import Comparison
 from flrsp.experiments.bench.sealing import sealing
+from flrsp.experiments.bench.starting import FLRSP
 from flrsp.experiments.bench.workloads import BASE, Workload
 from flrsp.experiments.deployment.kit import Address, write_kit
 from flrsp.experiments.deployment.launch import launch_on_sites
@@ -30,7 +30,6 @@ from flrsp.storage.site_folder import SiteFolder
 
 JOB = {"model": "resnet34", "image-size": 32, "clients": 3}
 ROUNDS, STOCK_ROUNDS = 8, 4
-FLRSP = [sys.executable, "-c", "from flrsp_app.cli import main; main()"]
 POLICY = 'name = "{name}"\ndata = "images"\nmin-images = 1\napproval = "automatic"\n'
 
 

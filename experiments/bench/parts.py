@@ -1,9 +1,6 @@
-"""Benchmarks that need no federation."""
+"""Masking and aggregation, with no federation."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +43,3 @@ def codec(scratch: Path) -> Iterator[Comparison]:
 
     work = "Mask, encode, decode and aggregate 5 x 21 M values"
     yield Comparison(work, timed(ours, 5), "obvious PyTorch", timed(obvious, 5))
-
-
-def startup(scratch: Path) -> Iterator[Comparison]:
-    def run(*arguments: str) -> list[float]:
-        command = [sys.executable, *arguments]
-        return timed(partial(subprocess.run, command, capture_output=True), 5)
-
-    flrsp = ("-c", "from flrsp_app.cli import main; main()")
-    flwr = run("-c", "from flwr.cli.app import app; app()", "--help")
-    yield Comparison("`flrsp --help`", run(*flrsp, "--help"), "`flwr --help`", flwr)
-    refused = run(*flrsp, "run", "model=resnet43", "--out", str(scratch / "unused"))
-    yield Comparison("A refused model name", refused, "`flwr --help`", flwr)

@@ -33,21 +33,15 @@ def _memory() -> Iterator[list[tuple[float, float]]]:
 
 
 def clients(scratch: Path) -> Iterator[Comparison]:
-    each, peak, uploads = {}, {}, {}
-    for count, rounds in ((5, 12), (50, 4)):
-        changes = {"model": "resnet34", "algorithm": "fedsgd", "clients": count, "rounds": rounds}
+    each, peak = {}, {}
+    for count, rounds in ((5, 40), (1000, 3)):
+        changes = {"algorithm": "fedsgd", "batch-size": 2, "clients": count, "rounds": rounds}
         with _memory() as samples:
             rows = Workload(scratch, changes).ours()
         each[count] = [round_seconds / count for round_seconds in seconds(rows)]
-        peak[count], uploads[count] = (
-            max(mb for _, mb in samples),
-            round(rows[0]["upload_bytes"] / 1e6),
-        )
-    yield Comparison("Time a client, 50 clients", each[50], "5 clients", each[5])
-    allowed = peak[5] + uploads[50] - uploads[5]
-    yield Comparison(
-        "Peak memory, 50 clients", [peak[50]], "5 clients and 45 uploads", [allowed], "MB"
-    )
+        peak[count] = [max(mb for _, mb in samples)]
+    yield Comparison("Time a client, 1,000 clients of ResNet18", each[1000], "5 clients", each[5])
+    yield Comparison("Their peak memory", peak[1000], "5 clients", peak[5], "MB")
 
 
 def long_run(scratch: Path) -> Iterator[Comparison]:

@@ -8,16 +8,27 @@ from pathlib import Path
 import torch
 
 from flrsp.errors import BadInputError, nearest
-from flrsp.experiments.bench import attack, deployed, parts, rounds, scaling, sealing
+from flrsp.experiments.bench import (
+    attack,
+    deployed,
+    parts,
+    private,
+    rounds,
+    scaling,
+    sealing,
+    starting,
+)
 from flrsp.experiments.bench.comparison import HEADER, Comparison
 from flrsp.experiments.deployment.proxy import find_nginx
 
 CASES: dict[str, Callable[[Path], Iterator[Comparison]]] = {
-    "startup": parts.startup,
+    "startup": starting.startup,
     "codec": parts.codec,
     "fedsgd": rounds.fedsgd,
     "idle": rounds.idle,
     "fedavg": rounds.fedavg,
+    "frozen": rounds.frozen,
+    "dp": private.dp,
     "gpu": rounds.gpu,
     "clients": scaling.clients,
     "long": scaling.long_run,

@@ -53,7 +53,10 @@ class Workload:
             simulator.train(self.run, on_round)
         return self.run.metrics()[0][1:]
 
-    def stock(self) -> list[float]:
+    def stock(self, tuned: bool = False) -> list[float]:
+        return list(self.stock_record(tuned)["seconds"])
+
+    def stock_record(self, tuned: bool = False) -> dict[str, Any]:
         """With the same Ray resources as ours, in an environment that is not tuned."""
         resources = size_clients(self.settings, self.prepared.layout.size, this_machine())
         workers, threads = resources.cores.workers, resources.cores.threads
@@ -62,9 +65,11 @@ class Workload:
             f"client-resources-num-cpus={threads} client-resources-num-gpus={resources.crew.gpus}"
         )
         with private_superlink({}) as link:
-            return list(self.stock_on(link, federation)["seconds"])
+            return self.stock_on(link, federation, tuned)
 
-    def stock_on(self, link: SuperLink, federation: str = "") -> dict[str, Any]:
+    def stock_on(
+        self, link: SuperLink, federation: str = "", tuned: bool = False
+    ) -> dict[str, Any]:
         datasets.disable_progress_bars()
         for number, own in enumerate(self.shares):
             images = [
@@ -73,10 +78,13 @@ class Workload:
             table = datasets.Dataset.from_dict({"img": images, "label": self.dataset.labels[own]})
             table.save_to_disk(self.folder / str(number))
         out = self.folder / "stock.json"
+        out.unlink(missing_ok=True)
         values = self.settings.values() | {
             "data": str(self.folder),
             "out": str(out),
             "steps": self.steps,
+            "frozen": bool(self.settings.frozen),
+            "tuned": tuned,
         }
         config = {key: values[key] for key in stock_app.CONFIG}
         app = flower_table() | {"components": STOCK_COMPONENTS, "config": config}

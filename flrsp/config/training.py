@@ -60,8 +60,9 @@ class Training(DefenceSettings):
     each image: as it is, mirrored, then shifted to each corner, as far as `augment` allows. 0
     runs the backbone on new views in every step."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Arithmetic of local training. `auto` is mixed bfloat16 for FedAvg where that is quicker:
-    on a GPU, and from 64 px up on a CPU with AVX512-BF16. Else, and under DP, it is float32. Weights are always float32."""
+    """Arithmetic of local training. `auto` is mixed bfloat16 for FedAvg where that is quicker: on a
+    GPU, and for most models from 64 px up on a CPU with AVX512-BF16. Else, and under DP, it is
+    float32. Weights are always float32."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,28 +1,43 @@
-"""Ray nodes for `--ray`, started with Ray's outside contacts off."""
+"""A Ray head and two workers on loopback.
 
+`ray start` joins a cluster only with Ray's address discovery on, so this uses Ray's own test
+cluster, in a process that has our switches.
+"""
+
+import sys
 from contextlib import contextmanager
 
 from flrsp.experiments.runtime.environment import private_home
 from flrsp.experiments.runtime.processes import kept
 from tests.support.processes import wait_until
 
-STORE_BYTES = 2_000_000_000
+STORE_BYTES = 200_000_000
+NODES = f"""
+import pathlib, time
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory={STORE_BYTES})
+workers = [cluster.add_node(num_cpus=1, object_store_memory={STORE_BYTES}) for _ in "12"]
+pathlib.Path("unfinished").write_text(cluster.address)
+pathlib.Path("unfinished").rename("address")
+while not pathlib.Path("lose").exists():
+    time.sleep(0.05)
+cluster.remove_node(workers[0], allow_graceful=False)
+pathlib.Path("lost").touch()
+time.sleep(1e6)
+"""
 
 
 @contextmanager
-def ray_node(*options, host="127.0.0.1", within=()):
-    """It yields its keeper once it has joined. `within` is a command that starts the rest."""
-    command = ["ray", "start", "--block", f"--node-ip-address={host}", *options]
-    command += ["--disable-usage-stats", f"--object-store-memory={STORE_BYTES}"]
+def loopback_cluster():
+    """Its address, and a function that kills a worker node."""
     with private_home() as (home, environment):
-        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0" if host == "127.0.0.1" else "1"
-        environment.pop("OMP_NUM_THREADS", None)
-        log = home / "ray.log"
-        with kept([*within, *command], home, environment, log) as keeper:
-            wait_until(lambda: "runtime started" in log.read_text() or keeper.poll() is not None)
-            assert keeper.poll() is None, log.read_text()
-            yield keeper
 
+        def lose_a_node():
+            (home / "lose").touch()
+            wait_until((home / "lost").exists)
 
-def ray_head(port, *options, **where):
-    return ray_node("--head", f"--port={port}", "--include-dashboard=false", *options, **where)
+        with kept([sys.executable, "-c", NODES], home, environment, home / "ray.log"):
+            wait_until((home / "address").exists)
+            yield (home / "address").read_text(), lose_a_node

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flrsp.seeds import stream
+from flrsp.updates.device_sum import DeviceSum
 from flrsp.updates.sum import Sum
 from flrsp.updates.update import CHUNK
-from tests.support.federations import share, update_of
+from tests.support.federations import DEVICES, share, update_of
 
 
 def masked_mean(updates, weighting="examples", **options):
@@ -61,3 +62,20 @@ def test_the_unbiased_rule_takes_the_whole_step_on_average_and_spares_statistics
     step = masked_mean(updates, unbiased=300_000, mask_rate=0.8)
     assert step[:300_000].mean() == pytest.approx((1 + 5 * 3) / 4, rel=0.01)
     np.testing.assert_array_equal(step[300_000:], masked_mean(updates)[300_000:])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("weights", [[1] * 300, [1, 1, 0.3, 1], [0.7, 0.1]])
+def test_counts_floats_and_a_device_give_the_same_sum(device, weights):
+    generator, size = np.random.default_rng(0), 1003
+    values = generator.standard_normal((len(weights), size), np.float32)
+    masks = generator.random(values.shape) < np.linspace(0, 1, size)
+    totals = Sum(size), DeviceSum(size, torch.device(device))
+    for total in totals:
+        for own, mask, weight in zip(values, masks, weights, strict=True):
+            total.add(update_of(own, mask), weight)
+    on_host, on_device = (total.mean() for total in totals)
+    shared = np.array(weights)[:, None] * masks
+    by_hand = (shared * values).sum(0) / np.maximum(shared.sum(0), 1e-9)
+    np.testing.assert_allclose(on_host, by_hand, atol=1e-5)
+    np.testing.assert_array_equal(on_host, on_device)
