@@ -13,11 +13,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import torch
+
 from flrsp.experiments.runtime.environment import private_home
 from flrsp.experiments.runtime.processes import kept
 from flrsp.storage.run_folder import RunFolder
 from scripts.network import FIRST_HOST, ip, make_network, namespace
-from tests.support.federations import assert_same_model
+from tests.support.federations import assert_same_model, truth_of
 from tests.support.processes import PLUGINS, SCRIPTS, finish, flrsp, rounds_done, start, wait_until
 from tests.support.sites import write_partitions
 
@@ -111,8 +113,7 @@ def lose_a_worker(folder: Path) -> None:
     assert "A simulation worker died" in there.log.read_text()
     assert there.metrics()[0][: len(finished)] == finished, "a finished round was done again"
     assert_same_model(here, there)
-    for truth in here.truth.glob("*/*"):
-        assert truth.read_bytes() == (there.truth / truth.relative_to(here.truth)).read_bytes()
+    torch.testing.assert_close(truth_of(there), truth_of(here), rtol=0, atol=0)
     print("With a worker cut off after round 3, the model and the truth are those of one machine.")
 
 

@@ -23,6 +23,7 @@ from flrsp.storage.run_folder import RunFolder
 
 RESTARTS = 2
 """In one round. A worker that keeps dying lacks memory, and starting again will not help."""
+NO_ROOM = {"Ray": "no worker has started yet; other work may be using the cluster"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Simulation:
         if self.sizing and self.sizing.on_cluster:
             engine = replace(engine, make_app=remote_app(run, prepared))
             device = "cuda" if crew.gpus else "cpu"
-        engine.backend.pool = self.workers.ready()
+        engine.backend.pool = self.workers.ready(partial(run.write_waiting, NO_ROOM))
+        if run.waiting():
+            run.write_waiting({})
         with closing(RayGrid(self.grid, engine, partial(store_truth, run))) as grid:
             try:
                 serve_run(grid, run, prepared, client_device=device)

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 from flrsp.config.settings import Settings
 from flrsp.errors import FlrspError
-from flrsp.experiments.run.following import LOOK_SECONDS, OnRound, follow
+from flrsp.experiments.run.following import LOOK_SECONDS, OnRound, OnWaiting, follow
 from flrsp.experiments.run.orders import SIZING_KEYS, Opening
 from flrsp.experiments.runtime.bundle import flower_table, stage_app
 from flrsp.experiments.runtime.processes import START_SECONDS
@@ -44,12 +44,17 @@ class Simulator:
         opening = Opening(socket=self._listener.getsockname(), likely=sizing, ray=ray, jobs=jobs)
         self._submitted = background.submit(_submit, link, opening, components or {})
 
-    def train(self, run: RunFolder, on_round: OnRound = lambda row: None) -> None:
+    def train(
+        self,
+        run: RunFolder,
+        on_round: OnRound = lambda row: None,
+        on_waiting: OnWaiting = lambda causes: None,
+    ) -> None:
         """Train a prepared run to its end, from its checkpoint if it has one."""
         try:
             connection = self._connection = self._connection or self._accept()
             connection.send_bytes(os.fsencode(run.path))
-            follow(run, lambda: connection.poll(LOOK_SECONDS), on_round)
+            follow(run, lambda: connection.poll(LOOK_SECONDS), on_round, on_waiting)
             error = connection.recv_bytes().decode(errors="replace")
         except (EOFError, OSError):
             self.close()

@@ -1,14 +1,17 @@
 """The Ray actors on which Flower's back end runs simulated clients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
-from logging import WARNING
 from typing import Any
 
 import ray
-from flwr.common import log
-from flwr.simulation.ray_transport.ray_actor import BasicActorPool, ClientAppActor
+from flwr.simulation.ray_transport.ray_actor import (
+    BasicActorPool,
+    ClientAppActor,
+    pool_size_from_resources,
+)
 from ray.exceptions import RayError
 
 from flrsp.errors import FlrspError
@@ -45,13 +48,15 @@ class Workers:
         actors: list[Any] = self._pool.pool
         self._actors = {actor.__ray_call__.remote(_warm_up): actor for actor in actors}
 
-    def ready(self) -> BasicActorPool:
+    def ready(self, on_wait: Callable[[], None]) -> BasicActorPool:
         """Flower's pool, with the workers that have started."""
         while not ray.wait(list(self._actors), timeout=STRAGGLER_SECONDS)[0]:
-            log(WARNING, "Waiting for Ray to have room for a worker.")
-        started, late = ray.wait(
-            list(self._actors), num_returns=len(self._actors), timeout=STRAGGLER_SECONDS
-        )
+            on_wait()
+        for _ in range(STRAGGLER_SECONDS):
+            started, late = ray.wait(list(self._actors), num_returns=len(self._actors), timeout=1)
+            # Ray lists a lost node for a while, so the others may have no place any more.
+            if not late or len(started) >= pool_size_from_resources(self._pool.client_resources):
+                break
         for call in late:
             ray.kill(self._actors.pop(call))
         try:

@@ -1,24 +1,21 @@
-"""Running one cell, and reading back what it found."""
+"""A cell's folder, and running the cell in it."""
 
 import shutil
 import traceback
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from flrsp.errors import BadInputError, FlrspError
+from flrsp.errors import FlrspError
 from flrsp.experiments.audit import result_file
 from flrsp.experiments.audit.check import check_update
-from flrsp.experiments.audit.result_file import AuditFile, PictureResult
 from flrsp.experiments.audit.runs import audit_run
 from flrsp.experiments.run.simulator import Simulator
 from flrsp.experiments.run.start import start_run
 from flrsp.experiments.study.grid import Cell
 from flrsp.plugins import is_plugin
-from flrsp.storage.documents import read_document
 from flrsp.storage.files import write_text
-from flrsp.storage.run_folder import Row, RunFolder
+from flrsp.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -45,29 +42,6 @@ class CellFolder:
     @property
     def finished(self) -> bool:
         return (self.audit / result_file.FILE if self.cell.audit else self.run.report).exists()
-
-    def metrics(self) -> list[Row]:
-        return self.run.metrics()[0] if self.run.report.exists() else []
-
-    def findings(self) -> AuditFile | None:
-        if not (self.cell.audit and self.finished):
-            return None
-        try:
-            return read_document(self.audit / result_file.FILE, AuditFile)
-        except BadInputError as error:
-            raise BadInputError(f"{error} Delete it, and the cell is audited again.") from error
-
-    def best_results(self, mask_aware: bool | None = None) -> list[PictureResult]:
-        """For each update, the best result of any attack, or of the mask-blind or -aware ones."""
-        findings = self.findings()
-        by_update = defaultdict(list)
-        for row in findings.results if findings else []:
-            if row.ssim and mask_aware in (None, row.mask_aware):
-                by_update[row.round, row.client].append(row)
-        return [max(rows, key=lambda row: max(row.ssim)) for rows in by_update.values()]
-
-    def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
-        return [max(row.ssim) for row in self.best_results(mask_aware)]
 
     def execute(self, simulator: Callable[[], Simulator]) -> None:
         """Takes up where an earlier try stopped."""

@@ -10,8 +10,7 @@ from PIL import Image
 
 from flrsp.experiments.pages.page import chart, picture, write_page
 from flrsp.experiments.run.report import series
-from flrsp.experiments.study.cell import CellFolder
-from flrsp.experiments.study.results import summary
+from flrsp.experiments.study.results import Outcome
 
 TEMPLATE = Path(__file__).with_suffix(".html")
 SSIMS = {
@@ -19,13 +18,14 @@ SSIMS = {
     "SSIM, strongest": "ssim",
     "Stranger": "best_stranger_ssim",
 }
-Groups = dict[str, list[CellFolder]]
+Groups = dict[str, list[Outcome]]
 
 
-def write_study_report(folders: list[CellFolder], path: Path) -> None:
+def write_study_report(outcomes: list[Outcome], path: Path) -> None:
     parts: dict[str, Groups] = defaultdict(lambda: defaultdict(list))
-    for folder in folders:
-        parts[folder.cell.part][folder.cell.label].append(folder)
+    folders = [outcome.folder for outcome in outcomes]
+    for outcome in outcomes:
+        parts[outcome.folder.cell.part][outcome.folder.cell.label].append(outcome)
     values = {
         "done": sum(folder.finished for folder in folders),
         "total": len(folders),
@@ -42,7 +42,7 @@ def _part(name: str, groups: Groups) -> dict[str, Any]:
     ]
     strips = {}
     for number, (label, seeds) in enumerate(groups.items(), 1):
-        if (file := seeds[0].audit / "strongest.png").exists():
+        if (file := seeds[0].folder.audit / "strongest.png").exists():
             with Image.open(file) as strip:
                 strips[f"{number}. {label}"] = picture(
                     np.array(strip.convert("RGB")).transpose(2, 0, 1) / 255
@@ -51,18 +51,18 @@ def _part(name: str, groups: Groups) -> dict[str, Any]:
     return {"name": name, "heads": heads, "rows": rows, "charts": _charts(groups), "strips": strips}
 
 
-def _column(seeds: list[CellFolder], key: str) -> list[Any]:
-    return [value for folder in seeds if (value := summary(folder)[key]) is not None]
+def _column(seeds: list[Outcome], key: str) -> list[Any]:
+    return [value for seed in seeds if (value := seed.summary[key]) is not None]
 
 
-def _row(seeds: list[CellFolder]) -> dict[str, str]:
+def _row(seeds: list[Outcome]) -> dict[str, str]:
     accuracy = 100 * np.array(_column(seeds, "accuracy"))
     spread = f" ± {accuracy.std(ddof=1):.1f}" if len(accuracy) > 1 else ""
     medians = {"Epsilon": "epsilon", **SSIMS}
     verdicts = Counter(_column(seeds, "verdict"))
     return {
-        **seeds[0].cell.labels,
-        "Seeds": f"{sum(folder.finished for folder in seeds)} of {len(seeds)}",
+        **seeds[0].folder.cell.labels,
+        "Seeds": f"{sum(seed.folder.finished for seed in seeds)} of {len(seeds)}",
         "Accuracy (%)": f"{accuracy.mean():.1f}{spread}" if len(accuracy) else "",
         **{
             h: f"{np.median(v):.2f}" if (v := _column(seeds, k)) else "" for h, k in medians.items()
@@ -115,10 +115,10 @@ def _charts(groups: Groups) -> dict[str, str]:
     return charts
 
 
-def _curve(axes: Axes, number: int, seeds: list[CellFolder]) -> None:
+def _curve(axes: Axes, number: int, seeds: list[Outcome]) -> None:
     by_round = defaultdict(list)
-    for folder in seeds:
-        for server_round, accuracy in zip(*series(folder.metrics(), "accuracy"), strict=True):
+    for seed in seeds:
+        for server_round, accuracy in zip(*series(seed.metrics, "accuracy"), strict=True):
             by_round[server_round].append(accuracy)
     means = [np.mean(values) for values in by_round.values()]
     style = ("-", "--", ":")[(number - 1) // 10 % 3]

@@ -1,33 +1,68 @@
-"""A study's results as one row for each cell."""
+"""What a study's cells found, read once, and as one row for each cell."""
 
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
+from flrsp.errors import BadInputError
+from flrsp.experiments.audit import result_file
+from flrsp.experiments.audit.result_file import AuditFile, PictureResult
 from flrsp.experiments.study.cell import CellFolder
+from flrsp.storage.documents import read_document
+from flrsp.storage.run_folder import Row
 from flrsp.storage.sheets import write_sheet
 
 
-def summary(folder: CellFolder) -> dict[str, Any]:
-    """The cell's outcome. An SSIM is the median over updates of the best image rebuilt."""
-    rows, audit = folder.metrics(), folder.findings()
-    last = rows[-1] if rows else {}
-    best = folder.best_results()
+@dataclass(frozen=True)
+class Outcome:
+    folder: CellFolder
+    metrics: list[Row]
+    findings: AuditFile | None
 
-    def middle(values: list[float]) -> float | None:
-        return median(values) if values else None
+    @classmethod
+    def read(cls, folder: CellFolder) -> Self:
+        metrics = folder.run.metrics()[0] if folder.run.report.exists() else []
+        if not (folder.cell.audit and folder.finished):
+            return cls(folder, metrics, None)
+        try:
+            return cls(folder, metrics, read_document(folder.audit / result_file.FILE, AuditFile))
+        except BadInputError as error:
+            raise BadInputError(f"{error} Delete it, and the cell is audited again.") from error
 
-    return {
-        "status": _status(folder),
-        **{key: last.get(key) for key in ("accuracy", "loss", "epsilon")},
-        **{key: sum(row[key] for row in rows) or None for key in ("seconds", "upload_bytes")},
-        "verdict": audit.verdict if audit else None,
-        "ssim": middle(folder.best_ssims()),
-        "ssim_mask_blind": middle(folder.best_ssims(mask_aware=False)),
-        "ssim_mask_aware": middle(folder.best_ssims(mask_aware=True)),
-        "best_stranger_ssim": middle([max(row.best_stranger_ssim) for row in best]),
-        "chance_ssim": middle([row.chance_ssim or 0.0 for row in best]),
-    }
+    def best_results(self, mask_aware: bool | None = None) -> list[PictureResult]:
+        """For each update, the best result of any attack, or of the mask-blind or -aware ones."""
+        by_update = defaultdict(list)
+        for row in self.findings.results if self.findings else []:
+            if row.ssim and mask_aware in (None, row.mask_aware):
+                by_update[row.round, row.client].append(row)
+        return [max(rows, key=lambda row: max(row.ssim)) for rows in by_update.values()]
+
+    def best_ssims(self, mask_aware: bool | None = None) -> list[float]:
+        return [max(row.ssim) for row in self.best_results(mask_aware)]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """An SSIM is the median over updates of the best image rebuilt."""
+        rows, best = self.metrics, self.best_results()
+        last = rows[-1] if rows else {}
+        return {
+            "status": _status(self.folder),
+            **{key: last.get(key) for key in ("accuracy", "loss", "epsilon")},
+            **{key: sum(row[key] for row in rows) or None for key in ("seconds", "upload_bytes")},
+            "verdict": self.findings.verdict if self.findings else None,
+            "ssim": _middle(self.best_ssims()),
+            "ssim_mask_blind": _middle(self.best_ssims(mask_aware=False)),
+            "ssim_mask_aware": _middle(self.best_ssims(mask_aware=True)),
+            "best_stranger_ssim": _middle([max(row.best_stranger_ssim) for row in best]),
+            "chance_ssim": _middle([row.chance_ssim or 0.0 for row in best]),
+        }
+
+
+def _middle(values: list[float]) -> float | None:
+    return median(values) if values else None
 
 
 def _status(folder: CellFolder) -> str:
@@ -36,10 +71,10 @@ def _status(folder: CellFolder) -> str:
     return "failed" if folder.error.exists() else "not run"
 
 
-def write_csv(folders: list[CellFolder], path: Path) -> None:
-    rows = [
-        {"part": f.cell.part, "cell": f.cell.label, "id": f.cell.id, **summary(f)}
-        | f.cell.settings.values()
-        for f in folders
-    ]
+def write_csv(outcomes: list[Outcome], path: Path) -> None:
+    rows = []
+    for outcome in outcomes:
+        cell = outcome.folder.cell
+        names = {"part": cell.part, "cell": cell.label, "id": cell.id}
+        rows.append(names | outcome.summary | cell.settings.values())
     write_sheet(path, rows)

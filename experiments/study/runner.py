@@ -16,7 +16,7 @@ from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.grid import Cell
 from flrsp.experiments.study.lane import Lane
 from flrsp.experiments.study.report import write_study_report
-from flrsp.experiments.study.results import summary, write_csv
+from flrsp.experiments.study.results import Outcome, write_csv
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
@@ -42,12 +42,13 @@ def run_study(
             read_document(out / MARKER, StudyFolder)
         write_document(out / MARKER, StudyFolder())
         for folder in distinct:  # refuse a damaged file before the long work starts
-            summary(folder)
+            Outcome.read(folder)
         try:
             _run_all(distinct, jobs, on_progress, ray)
         finally:
-            write_csv(folders, out / "results.csv")
-            write_study_report(folders, out / "report.html")
+            outcomes = [Outcome.read(folder) for folder in folders]
+            write_csv(outcomes, out / "results.csv")
+            write_study_report(outcomes, out / "report.html")
     return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in distinct if not f.finished]
 
 

@@ -8,7 +8,16 @@ from flrsp.config.model_spec import ModelSpec
 from flrsp.config.settings import Settings
 
 FREE_TO_EDIT = {
-    *("device", "workers", "eval-every", "quorum", "round-timeout", "capture-rounds"),
+    *(
+        "device",
+        "workers",
+        "threads",
+        "fast-gpu",
+        "eval-every",
+        "quorum",
+        "round-timeout",
+        "capture-rounds",
+    ),
     *("sites", "clients"),  # in a simulation, other clients show in `client_images`
     *("dataset", "labels", "test-data"),  # images may move, since their digest is compared
     *("model", "defence"),  # so may code, since its label is compared

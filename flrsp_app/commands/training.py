@@ -11,7 +11,7 @@ import typer
 from flrsp.config.files import read_words
 from flrsp.config.settings import Settings
 from flrsp.errors import DIVERGED, BadInputError, FlrspError, SealError, shell_command
-from flrsp.experiments.run.following import OnRound
+from flrsp.experiments.run.following import OnRound, OnWaiting
 from flrsp.experiments.runtime.cluster import require_cluster
 from flrsp.memory import importing_quickly
 from flrsp.storage.run_folder import RunFolder
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Server = Annotated[
     Path | None, typer.Option(help="The server's folder from `flrsp deploy`, with dataset=sites.")
 ]
-Train = Callable[[RunFolder, OnRound], None]
+Train = Callable[[RunFolder, OnRound, OnWaiting], None]
 
 
 def run(out: Out, words: Words = None, server: Server = None, ray: Ray = None) -> None:
@@ -90,7 +90,7 @@ def _federation(settings: Settings, server: Path | None, ray: str | None) -> Ite
 
         folder = ServerFolder(server.resolve())
         require_sites(folder, settings)
-        yield partial(launch_on_sites, folder, on_waiting=waiting_notes())
+        yield partial(launch_on_sites, folder)
         return
     from flrsp.experiments.run.simulator import Simulator
 
@@ -115,7 +115,7 @@ def _train(folder: RunFolder, prepared: "Prepared", train: Train, options: list[
     to_continue = f"To continue: {shell_command('flrsp', 'resume', folder.path, *options)}"
     try:
         with round_progress(prepared.settings.rounds) as on_round:
-            train(folder, on_round)
+            train(folder, on_round, waiting_notes())
     except KeyboardInterrupt:
         complain(f"Stopped. {to_continue}")
         raise typer.Exit(INTERRUPTED) from None

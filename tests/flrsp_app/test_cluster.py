@@ -3,11 +3,12 @@
 from contextlib import ExitStack
 
 import pytest
+import torch
 
 from flrsp.experiments.runtime.processes import free_port
 from flrsp.storage.run_folder import RunFolder
 from tests.support.clusters import loopback_cluster
-from tests.support.federations import assert_same_model, train
+from tests.support.federations import assert_same_model, train, truth_of
 from tests.support.processes import finish, flrsp, rounds_done, start, wait_until, words
 
 DEFENCE = """
@@ -53,9 +54,5 @@ def test_a_cluster_gives_the_model_and_the_truth_of_one_machine_and_survives_a_n
     assert "A simulation worker died" in there.log.read_text()
     assert there.metrics()[0][: len(finished)] == finished
     assert_same_model(here, there)
-    truths = [
-        {f.relative_to(run.truth): f.read_bytes() for f in run.truth.glob("*/*")}
-        for run in (here, there)
-    ]
-    assert len(truths[0]) == 6
-    assert truths[0] == truths[1]
+    assert len(truth_of(here)) == 6
+    torch.testing.assert_close(truth_of(there), truth_of(here), rtol=0, atol=0)

@@ -94,6 +94,10 @@ def weights(run):
     return load_file(run.model)
 
 
+def truth_of(run):
+    return {str(file.relative_to(run.truth)): load_file(file) for file in run.truth.glob("*/*")}
+
+
 def assert_same_model(one, other):
     torch.testing.assert_close(weights(one), weights(other), rtol=0, atol=0)
 
