@@ -25,6 +25,8 @@ TRIES = 3
 """Of a round that fails because a site went away in the middle of it, as in a restart."""
 SLOW_SECONDS = 60
 """After so long, the server says whose reply it is waiting for."""
+SPENT_REPLIES = 8
+"""So many may wait for the garbage collector after they have been added."""
 
 
 class Federation:
@@ -105,7 +107,11 @@ class Federation:
                 self._tell_waiting(dict.fromkeys(slow, "it has yet to reply"))
 
         timeout = self.settings.round_timeout
-        yield from self.mailbox.exchange(messages, timeout, self.strategy.ask_again, on_wait)
+        replies = self.mailbox.exchange(messages, timeout, self.strategy.ask_again, on_wait)
+        for count, reply in enumerate(replies, 1):
+            yield reply
+            if count % SPENT_REPLIES == 0:
+                drop_old_messages()
         self._tell_waiting({})
 
     def _tell_waiting(self, causes: dict[str, str]) -> None:

@@ -21,9 +21,8 @@ class Comparison:
         ours, theirs = median(self.ours), median(self.theirs)
         low, high = min(self.theirs) / max(self.ours), max(self.theirs) / min(self.ours)
         spread = f" ({low:.2f} to {high:.2f})" if low < high else ""
-        figures = [
-            f"{value:.{3 if value < 100 else 6}g} {self.unit}".strip() for value in (ours, theirs)
-        ]
+        numbers = [f"{value:.3g}" if value < 100 else f"{value:,.0f}" for value in (ours, theirs)]
+        figures = [f"{number} {self.unit}".strip() for number in numbers]
         cells = (self.work, figures[0], self.peer, figures[1], f"{theirs / ours:.2f}{spread}")
         return f"| {' | '.join(cells)} |"
 

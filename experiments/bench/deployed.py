@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import torch
 from flrsp.config.settings import Settings
 from flrsp.data.export import write_images
 from flrsp.experiments.bench.comparison import Comparison
-from flrsp.experiments.bench.sealing import sealing
 from flrsp.experiments.bench.starting import FLRSP
 from flrsp.experiments.bench.workloads import BASE, Workload
 from flrsp.experiments.deployment.kit import Address, write_kit
@@ -72,8 +70,6 @@ def deployment(scratch: Path) -> Iterator[Comparison]:
     uploads = [round(row["upload_bytes"] / 1e6) for row in run.metrics()[0]]
     dense = round(stock["upload_bytes"] / 1e6)
     yield Comparison("Its uploads", uploads, "stock Flower", [dense], "MB")
-    if find_spec("tenseal"):
-        yield from sealing(scratch)
 
 
 def _stock_supernode(site: SiteFolder, port: int) -> list[str]:
