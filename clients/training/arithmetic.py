@@ -1,7 +1,10 @@
 """The precision and the memory layout in which local training runs."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flrsp.config.training import Training
 from flrsp.model.network import Network
@@ -10,10 +13,15 @@ from flrsp.plugins import is_plugin
 
 SMALLEST_MIXED_SIDE = 64
 """On a CPU. With smaller images, converting the weights costs about what bfloat16 saves."""
+LARGEST_PLAIN_ATTENTION_SIDE = 160
+"""On a CPU, the backward pass of fused bfloat16 attention is slow for few tokens: at 96 px it is
+two fifths of a ViT's step. Above this size it is about as quick, and needs far less memory."""
 
 
 def is_mixed(network: Network, training: Training) -> bool:
     """Whether matrix products and convolutions run in bfloat16."""
+    if training.dp_epsilon:  # it clips by norms, which have to be exact
+        return False
     if training.precision != "auto" or training.algorithm == "fedsgd":
         return training.precision == "bfloat16"
     if network.device.type == "cuda":
@@ -42,12 +50,18 @@ class FromImages(nn.Module):
         self.model, self.spec, self.mixed = network.model, network.spec, mixed
         # bfloat16 convolutions want the channels last. A user's own model may call `view`.
         self.channels_last = mixed and not is_plugin(self.spec.name)
+        is_small = self.spec.image_size <= LARGEST_PLAIN_ATTENTION_SIDE
+        self.plain_attention = mixed and is_small and network.device.type == "cpu"
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = preprocess(images, self.spec)
         if self.channels_last:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
+        plain_attention = self.plain_attention and torch.is_grad_enabled()
         # A CUDA graph cannot hold autocast's cache, and no weight is used twice anyway.
-        with torch.autocast(inputs.device.type, torch.bfloat16, self.mixed, cache_enabled=False):
+        with (
+            torch.autocast(inputs.device.type, torch.bfloat16, self.mixed, cache_enabled=False),
+            sdpa_kernel(SDPBackend.MATH) if plain_attention else nullcontext(),
+        ):
             logits: Tensor = self.model(inputs)
         return logits.float()

@@ -39,9 +39,7 @@ class Trainer:
         """With `head`, batches hold its inputs and not images."""
         self.network, self.training = network, training
         self._vector = torch.empty(network.layout.shared_size, device=network.device)
-        # DP clips by norms, which have to be exact.
-        mixed = is_mixed(network, training) and not training.dp_epsilon
-        self.forward = FromImages(network, mixed) if head is None else head
+        self.forward = FromImages(network, is_mixed(network, training)) if head is None else head
         self._graphed = Graphed(self.forward, network) if graphs else None
         self._per_image: PerImage | None = None
 

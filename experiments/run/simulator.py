@@ -56,7 +56,7 @@ class Simulator:
             connection.send_bytes(os.fsencode(run.path))
             follow(run, lambda: connection.poll(LOOK_SECONDS), on_round, on_waiting)
             error = connection.recv_bytes().decode(errors="replace")
-        except (EOFError, OSError):
+        except (EOFError, ConnectionError):
             self.close()
             error = "Flower's simulation has ended by itself. Memory may be short."
         except BaseException:  # the run would go on, and the next one get its answer
