@@ -1,21 +1,28 @@
 """Background processes that cannot outlive the one that started them."""
 
+import secrets
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from flrsp.errors import FlrspError
 
 START_SECONDS = 120
+QUIET_PORTS = range(20_000, 32_768)
+"""Ray gives its workers the ports below, and Linux gives any new connection one above. Either
+could take a port in the seconds before the process that it is meant for listens."""
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    for _ in QUIET_PORTS:
+        port = secrets.choice(QUIET_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise FlrspError("Cannot listen on any port of 127.0.0.1.")
 
 
 def is_listening(port: int, interface: str = "127.0.0.1") -> bool:

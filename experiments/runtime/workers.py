@@ -12,9 +12,9 @@ from flwr.simulation.ray_transport.ray_actor import (
     ClientAppActor,
     pool_size_from_resources,
 )
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
-from flrsp.errors import FlrspError
+from flrsp.errors import FlrspError, WorkerLostError
 from flrsp.memory import importing_quickly
 
 STRAGGLER_SECONDS = 60
@@ -61,8 +61,10 @@ class Workers:
             ray.kill(self._actors.pop(call))
         try:
             versions = set(ray.get(started))
-        except RayError as error:
+        except RayTaskError as error:
             raise FlrspError(f"A Ray worker could not start. {INSTALL}\n{error}") from error
+        except RayError as error:  # it may have been placed on a node that was lost already
+            raise WorkerLostError(error) from error
         if others := versions - {version("flrsp")}:
             raise FlrspError(f"A Ray node has FLRSP {others.pop()}. {INSTALL}")
         self._pool.pool, self._pool.num_actors = list(self._actors.values()), len(self._actors)
