@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from flrsp.attacks.base import Attack, InversionAttack, MembershipAttack
 from flrsp.attacks.inversion.april.exact import April
 from flrsp.attacks.inversion.april.published import PublishedApril
+from flrsp.attacks.inversion.front.attack import Front
 from flrsp.attacks.inversion.matching import GradientMatching
+from flrsp.attacks.inversion.peel.attack import Peel
 from flrsp.attacks.inversion.span.attack import Span
 from flrsp.attacks.membership.inner_product import InnerProduct
 from flrsp.attacks.membership.loss_change import LossChange
@@ -17,6 +19,8 @@ ATTACKS: tuple[Attack, ...] = (
     PublishedApril(),
     *(April(mask_aware) for mask_aware in (False, True)),
     *(Span(mask_aware) for mask_aware in (False, True)),
+    Peel(),
+    Front(),
     *(GradientMatching(mask_aware) for mask_aware in (False, True)),
     Whitened(),
 )

@@ -1,10 +1,13 @@
 """Running candidate images through the model the way the client ran its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from flrsp.attacks.target import Target, watching
 
@@ -32,22 +35,48 @@ def has_patches(layer: nn.Module) -> bool:
     )
 
 
+def is_pooled(layer: nn.Module, inputs: torch.Size) -> bool:
+    """Whether it is a 1 x 1 convolution of a single position, as in squeeze-and-excitation."""
+    return isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) == tuple(inputs[2:])
+
+
 class _EnoughError(Exception):
     """Ends a forward pass at the last layer of interest."""
 
 
-def layer_inputs(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
-    """Each layer's input patches, of shape (starts, positions, width)."""
+def feature_maps(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
+    """What each layer is given. The pass ends at the last of them."""
     seen: dict[nn.Module, Tensor] = {}
 
     def note(layer: nn.Module, inputs: Tensor) -> None:
-        seen[layer] = patches(layer, inputs).unflatten(0, (len(images), -1))
+        seen.setdefault(layer, inputs)
         if len(seen) == len(layers):
             raise _EnoughError
 
     with watching(layers, note), suppress(_EnoughError):
-        target.network.logits(images.flatten(0, 1))
+        target.network.logits(images)
     return [seen[layer] for layer in layers]
+
+
+def output_of(target: Target, module: nn.Module, images: Tensor) -> Tensor:
+    """The pass ends there."""
+    seen: list[Tensor] = []
+
+    def note(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        seen.append(output)
+        raise _EnoughError
+
+    with module.register_forward_hook(note), suppress(_EnoughError):
+        target.network.logits(images)
+    return seen[0]
+
+
+def layer_inputs(target: Target, layers: list[nn.Module], images: Tensor) -> list[Tensor]:
+    """Each layer's input patches, of shape (starts, positions, width)."""
+    maps = feature_maps(target, layers, images.flatten(0, 1))
+    return [
+        patches(*pair).unflatten(0, (len(images), -1)) for pair in zip(layers, maps, strict=True)
+    ]
 
 
 @contextmanager
@@ -75,6 +104,21 @@ def client_batchnorm(target: Target, batches: int = 1) -> Iterator[None]:
         yield
 
 
+class ReplacedRelu(TorchFunctionMode):
+    """In its `with` block, `replacement` runs for every ReLU, however the model spells it."""
+
+    SPELLINGS = (F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_)
+
+    def __init__(self, replacement: Callable[[Tensor], Tensor]):
+        super().__init__()
+        self.replacement = replacement
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self.SPELLINGS:
+            return self.replacement(args[0])
+        return func(*args, **(kwargs or {}))
+
+
 class SoftPooling:
     """Lets gradients reach the entries that lose a max-pool. The forward values stay exact.
 
@@ -83,6 +127,9 @@ class SoftPooling:
 
     def __init__(self) -> None:
         self.temperature = 1.0
+
+    def anneal(self, done: float) -> None:
+        self.temperature = 0.5 * (1 - done) + 0.02
 
     @contextmanager
     def applied(self, model: nn.Module) -> Iterator[None]:

@@ -37,3 +37,17 @@ def posterior(
     precision.diagonal(dim1=1, dim2=2).add_(1)
     root = torch.linalg.cholesky_ex(precision)[0]
     return torch.cholesky_solve((observed @ weighted)[..., None], root)[..., 0], root
+
+
+def balance(values: Tensor, mask: Tensor, floor: float = 0) -> tuple[Tensor, Tensor]:
+    """Divisors for the first two axes of (rows, columns, more), which bring the shared values of
+    every row and column to one size. `floor` is the share of the mean power added to each."""
+    largest = values.abs().max()  # a FedAvg change can be near 1e-7, and squares underflow
+    power, counts = (values / largest).double().square().sum(2), mask.sum(2)
+    rows, columns = torch.ones_like(power[:, 0]), torch.ones_like(power[0])
+    for _ in range(3):
+        rows = power @ (1 / columns) / counts.sum(1).clamp(min=1)
+        rows += floor * rows.mean()
+        columns = (1 / rows) @ power / counts.sum(0).clamp(min=1)
+        columns += floor * columns.mean()
+    return largest * rows.sqrt().float(), columns.sqrt().float()

@@ -41,3 +41,12 @@ def halfway(target: Target) -> Iterator[None]:
         yield
     finally:
         target.network.load(target.capture.sent.weights)
+
+
+@contextmanager
+def trainable(target: Target, names: list[str]) -> Iterator[list[Tensor]]:
+    """The model's tensors of these names, for which gradients are tracked meanwhile."""
+    try:
+        yield [target.model.get_parameter(name).requires_grad_() for name in names]
+    finally:
+        target.model.requires_grad_(False)

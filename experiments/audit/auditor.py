@@ -45,7 +45,8 @@ class Auditor:
         self.options, self.out, self.on_progress = options, out, on_progress
         self.attacks, self.device = choose_attacks(options.attacks), pick_device(options.device)
         self.saved = SavedAttempts(out)
-        self.done, self.total = 0, updates + rounds + (1 if options.example else 0)
+        controls = rounds if options.controls else 0
+        self.done, self.total = 0, max(1, updates + controls + (1 if options.example else 0))
         self.audit = Audit(
             budget=options.budget or SECONDS_PER_UPDATE * self.total,
             tests_membership=any(isinstance(attack, MembershipAttack) for attack in self.attacks),
@@ -65,7 +66,9 @@ class Auditor:
         for capture, truth in cases:
             self._announce(f"Round {sent.round}, client {capture.client}")
             examination = Examination(capture, truth, self.device, self.saved)
-            self.audit.findings.append(finding := examination.run(self.attacks, self.seconds))
+            finding = examination.run(self.attacks, self.seconds)
+            examination.merge_with([f for f in self.audit.findings if f.client == capture.client])
+            self.audit.findings.append(finding)
             self.audit.training = training_of(sent, finding.withheld)
             if not finding.pictures_leak:
                 unproven.append(finding)
@@ -115,6 +118,8 @@ class Auditor:
     def _control(self, sent: Broadcast, findings: list[Finding], pictures: Truth | None) -> None:
         controls = Controls(training_of(sent, findings[0].withheld))
         self.audit.controls[sent.round] = controls
+        if not self.options.controls:
+            return
         self._announce(f"Round {sent.round}, controls")
         if has_dp(controls.training):  # which needs no reach, only a sign that the attacks work
             case = one_image_update(sent, 0, self.device)

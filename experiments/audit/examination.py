@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from flrsp.attacks.base import Attack, Candidates, Cost, InversionAttack, MembershipAttack
+from flrsp.attacks.inversion import rounds
 from flrsp.attacks.target import Target
 from flrsp.attacks.tools.labels import recover_class_mix
 from flrsp.attacks.tools.passes import logits_of
@@ -24,6 +25,8 @@ from flrsp.storage.tensor_files import digest
 
 SECOND_LOOK = 2
 """Times an update's work, for an attack whose result is too near to call."""
+MOST_ROUNDS = 16
+"""Of a client's latest, whose pictures are merged with a round's."""
 QUOTED = 200
 """Characters of a failed attack's error."""
 
@@ -120,12 +123,22 @@ class Examination:
         images, spent = self._result(attack, seconds, partial(attack.reconstruct, self.target))
         if images.shape[1:] != self.target.shape or not len(images):
             raise ValueError(f"it gave the shape {images.shape} for images of {self.target.shape}")
+        self._add_attempt(attack.name, attack.mask_aware, images, spent)
+        return spent
+
+    def merge_with(self, earlier: Sequence[Finding]) -> None:
+        """Add what this update's pictures give together with those of the client's earlier ones."""
+        own, *others = map(_rebuilt, (self.finding, *earlier[-MOST_ROUNDS:]))
+        others = [pictures for pictures in others if pictures.shape[1:] == own.shape[1:]]
+        if len(own) and len(images := rounds.merged(own, others)):
+            self._add_attempt(rounds.NAME, True, images.numpy(), 0.0)
+
+    def _add_attempt(self, name: str, mask_aware: bool, images: np.ndarray, spent: float) -> None:
         result = score(images, self.lineup) if self.lineup else None
-        self.finding.attempts.append(Attempt(attack.name, attack.mask_aware, images, spent, result))
+        self.finding.attempts.append(Attempt(name, mask_aware, images, spent, result))
         if self.truth and result:
             for match in result.matches:
                 self.finding.originals[match.original] = self.truth.originals[match.original].copy()
-        return spent
 
     def _infer_membership(self, attack: MembershipAttack, seconds: float) -> float:
         if not self.truth:
@@ -179,3 +192,9 @@ class Examination:
         if self.saved:
             self.saved.save(key, numbers, work.spent)
         return numbers, work.spent
+
+
+def _rebuilt(finding: Finding) -> Tensor:
+    """By the mask-aware attacks. Their scores rest on the truth, and so play no part."""
+    attempts = [each for each in finding.attempts if each.mask_aware and each.attack != rounds.NAME]
+    return torch.cat([torch.zeros(0), *(torch.from_numpy(each.images) for each in attempts)])

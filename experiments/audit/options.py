@@ -20,3 +20,6 @@ class AuditOptions(KeyValues):
     """Whether the results may show private pictures."""
     example: bool = True
     """Where an update does not leak, also show what one image under the same mask gives."""
+    controls: bool = True
+    """Where an update does not leak, find how far the attacks reach. Without that it is never
+    called clean."""

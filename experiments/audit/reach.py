@@ -46,6 +46,8 @@ class Controls:
         if unprotected and counted < floor:
             beside = f"; {reached}" if reach else ""
             return f"it comes from {_images(counted)}, below the sites' floor of {floor:,}{beside}"
+        if not self.ladder:
+            return "no control shows that the attacks work on this model"
         if not reach:
             return (
                 "the attacks did not rebuild the controls' images either; try "

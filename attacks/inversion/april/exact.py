@@ -14,6 +14,7 @@ from torch import Tensor
 from flrsp.attacks.base import CLOSED_FORM, Cost, InversionAttack
 from flrsp.attacks.inversion.april.embedding import Embedding
 from flrsp.attacks.inversion.april.masked import MaskedSolver
+from flrsp.attacks.inversion.april.sharpening import sharpened
 from flrsp.attacks.target import Target
 from flrsp.attacks.work import Work
 from flrsp.model.pixels import denormalise
@@ -22,6 +23,10 @@ FEW_PIXELS = 4
 """A patch that spans no more of the data's pixels than this, across, is smooth."""
 COMPONENTS, COMPONENTS_ENLARGED = 128, 80
 """In which a patch is described. By trial, more only fit noise."""
+FIRST_SHARE = 0.25
+"""Of the work, for a picture that is sharpened afterwards."""
+MOST_TO_SHARPEN = 8
+"""Images in the update. Sharpening draws the blend towards the one that weighs most."""
 
 
 @dataclass(frozen=True)
@@ -37,18 +42,22 @@ class April(InversionAttack):
         return embedding is not None and target.shares(f"{embedding.projection}.weight")
 
     def cost(self, target: Target) -> Cost:
-        return Cost(share=8) if self.mask_aware else CLOSED_FORM  # the strongest, where it applies
+        if not self.mask_aware:
+            return CLOSED_FORM
+        return Cost(share=24 if target.images == 1 else 8)  # the strongest, where it applies
 
     def reconstruct(self, target: Target, work: Work) -> Tensor:
         embedding = Embedding.find(target)
         assert embedding is not None
-        if self.mask_aware:
-            is_enlarged = target.shape[-1] <= FEW_PIXELS * embedding.grid
-            components = COMPONENTS_ENLARGED if is_enlarged else COMPONENTS
-            solver = MaskedSolver(target, embedding, components, self.probes)
-            image = solver.solve(work.progress(self.steps))
-        else:
+        if not self.mask_aware:
             tokens = embedding.patch_tokens(target.gradient(embedding.position).values[0])
             weight = target.gradient(f"{embedding.projection}.weight").values.flatten(1)
             image = embedding.image(torch.linalg.pinv(tokens.T.double()) @ weight.double())
-        return denormalise(image.float()[None], target.network.spec)
+            return denormalise(image.float()[None], target.network.spec)
+        is_enlarged = target.shape[-1] <= FEW_PIXELS * embedding.grid
+        components = COMPONENTS_ENLARGED if is_enlarged else COMPONENTS
+        solver = MaskedSolver(target, embedding, components, self.probes)
+        is_rough = not is_enlarged and target.steps == 1 and target.images <= MOST_TO_SHARPEN
+        image = solver.solve(work.progress(self.steps, FIRST_SHARE if is_rough else 1))
+        image = denormalise(image[None], target.network.spec)
+        return sharpened(target, embedding, image, work) if is_rough else image

@@ -18,6 +18,7 @@ from flrsp.attacks.inversion.span.layers import DOMINANT, choose_layers, is_larg
 from flrsp.attacks.inversion.span.null_space import null_space_guess
 from flrsp.attacks.inversion.span.row_fit import RowFit
 from flrsp.attacks.target import Target
+from flrsp.attacks.tools.descent import Descent
 from flrsp.attacks.tools.hooks import (
     SoftPooling,
     client_batchnorm,
@@ -106,30 +107,22 @@ class Span(InversionAttack):
         settles first and shallow minima are left behind.
         """
         layers = [target.layers[name][0] for name in names]
-        fits = [
-            RowFit(target.gradient(f"{n}.weight", self.mask_aware), self.iterations, self.ridge)
-            for n in names
-        ]
+        observed = [target.gradient(f"{name}.weight", self.mask_aware) for name in names]
+        is_change = target.recipe.kind == "change"
+        fits = [RowFit(rows, self.iterations, self.ridge, is_change) for rows in observed]
         weight = 3 if is_large(target) else 1  # each edge is a smaller part of a large image
         smooth, pooling = Smoothing(images, decay=0.25, knee=3, grey=0.5), SoftPooling()
-        momentum, power = torch.zeros_like(images), torch.zeros_like(images[..., :1, :1, :1])
+        descent = Descent(images, smooth, self.lr, generator, self.noise)
         with client_batchnorm(target, len(images)), pooling.applied(target.model):
-            for step, done in enumerate(schedule, 1):
-                pooling.temperature = 0.5 * (1 - done) + 0.02
+            for done in schedule:
+                pooling.anneal(done)
                 guess = images.detach().requires_grad_()
                 inputs = layer_inputs(target, layers, guess)
                 losses = torch.stack([f(x) for f, x in zip(fits, inputs, strict=True)]).mean(0)
                 prior = (
                     self.first_smoothness * (1 - done) + self.last_smoothness * done
                 ) * total_variation(guess, 3).mean(1)
-                slope = smooth(torch.autograd.grad((losses + weight * prior).sum(), guess)[0])
-                # Adam, with one second moment for each image, so that the smoothing survives it.
-                momentum.lerp_(slope, 0.1)
-                power.lerp_(slope.square().mean((2, 3, 4), keepdim=True), 0.01)
-                move = momentum / (1 - 0.9**step) * (power / (1 - 0.99**step) + 1e-20).rsqrt()
-                move += self.noise * torch.empty_like(move).normal_(generator=generator)
-                images -= self.lr * (1 + math.cos(math.pi * done)) / 2 * smooth(move)
-                images.clamp_(0, 1)
+                descent.step(torch.autograd.grad((losses + weight * prior).sum(), guess)[0], done)
         return losses.detach()
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 import torch
 
 from flrsp.attacks.target import Target
-from flrsp.attacks.tools.hooks import has_patches, patches
+from flrsp.attacks.tools.hooks import has_patches, is_pooled, patches
 
 TUNED_SIDE = 32
 """The resolution at which the figures here were found by trial."""
@@ -33,7 +33,7 @@ def choose_layers(target: Target) -> tuple[int, list[str]]:
     """How many images to seek, and the earliest layers that inform about so many."""
     loads, positions = {}, {}
     for name, (layer, shape) in target.layers.items():
-        if has_patches(layer) and target.shares(f"{name}.weight"):
+        if has_patches(layer) and not is_pooled(layer, shape) and target.shares(f"{name}.weight"):
             reached = patches(layer, torch.ones(shape))  # some taps only ever see padding
             shared = target.gradient(f"{name}.weight").mask.mean().item()
             positions[name] = len(reached)

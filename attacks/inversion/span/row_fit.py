@@ -10,11 +10,18 @@ from torch import Tensor
 
 from flrsp.attacks.target import Observed
 
+LEVELLED = 0.8
+"""The mean size of normal values over their root mean square. A gradient's entries are less even
+than that, and those of a change by Adam are more so."""
+
 
 class RowFit:
-    def __init__(self, observed: Observed, iterations: int, ridge: float):
+    def __init__(self, observed: Observed, iterations: int, ridge: float, is_change: bool = False):
         rows, mask = observed.values.flatten(1), observed.mask.flatten(1)
         rows = rows / rows.abs().max()  # a FedAvg change can be near 1e-7, and squares underflow
+        evenness = rows.abs().sum() / (rows.square().sum() * mask.sum()).sqrt()
+        self.is_levelled = is_change and bool(evenness > LEVELLED)
+        self._variance: Tensor | None = None
         alive = rows.square().sum(1) > 0
         rows, self.mask = F.normalize(rows[alive], dim=1, eps=1e-30), mask[alive]
         # Quiet input channels say as much as loud ones once all are brought to one scale.
@@ -32,7 +39,7 @@ class RowFit:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """The log of the unexplained share, for patches of shape (starts, positions, width)."""
-        inputs = inputs * self.scale
+        inputs = inputs * self.scale * (self._levelling(inputs) if self.is_levelled else 1)
         inputs = inputs * (inputs.square().sum(2).mean(1) + 1e-20).rsqrt()[:, None, None]
         with torch.no_grad():
             # What is still unexplained acts as noise, so the ridge shrinks as the fit improves.
@@ -44,6 +51,14 @@ class RowFit:
             slope = coefficients.mT @ residual * (-2 / left)[:, None, None]
         linear = (slope * inputs).sum((1, 2))
         return self._unexplained.flatten().log() + (linear - linear.detach())
+
+    @torch.no_grad()
+    def _levelling(self, inputs: Tensor) -> Tensor:
+        """Adam divides each entry by its usual size, and so each column by about the deviation of
+        its input. The candidates' own inputs estimate that."""
+        variance = inputs.var(1, keepdim=True, correction=0)
+        self._variance = variance if self._variance is None else self._variance.lerp(variance, 0.05)
+        return (self._variance / (self._variance.mean() + 1e-30) + 0.05).rsqrt()
 
     def _solve(self, inputs: Tensor, ridge: Tensor) -> tuple[Tensor, Tensor]:
         """A few conjugate-gradient steps from the last call's answer, for all rows at once.
