@@ -17,6 +17,9 @@ from flrsp.model.pixels import preprocess
 from flrsp.rounding import ceil_div
 from flrsp.tensors import as_tensor
 
+NORMAL_EVENNESS = 0.8
+"""The mean size of normal values over their root mean square. A gradient's are less even."""
+
 
 def rebuild(sent: Broadcast, device: torch.device) -> Network:
     """A private copy of the global model, so that nothing an attack does reaches the capture."""
@@ -72,6 +75,13 @@ class Target:
     def shares(self, name: str) -> bool:
         """Whether the update holds a signal about this trained tensor."""
         return name in self.layout.trained and bool(self.layout.view(self.values, name).any())
+
+    def is_levelled(self, name: str) -> bool:
+        """Whether an optimiser like Adam has brought the tensor's entries to about one size."""
+        sizes = self.layout.view(self.values, name).abs()
+        sizes = sizes / sizes.max()
+        evenness = sizes.sum() / (sizes.square().sum() * sizes.count_nonzero()).sqrt()
+        return self.recipe.kind == "change" and bool(evenness > NORMAL_EVENNESS)
 
     def gradient(self, name: str, mask_aware: bool = True) -> Observed:
         """The update's part for one tensor, pointing uphill like a gradient.

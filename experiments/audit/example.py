@@ -29,6 +29,11 @@ STEP_LENGTH = 0.01
 """Of a local step: enough to move weights off zero, too little to change the features."""
 
 
+def at_side(sent: Broadcast, side: int) -> Broadcast:
+    """The same round, for clients whose images have this resolution."""
+    return replace(sent, recipe=sent.recipe.model_copy(update={"side": side}))
+
+
 def one_image_update(
     sent: Broadcast, mask_rate: float, device: torch.device
 ) -> tuple[Capture, Truth]:

@@ -32,7 +32,9 @@ def test_april_is_exact_until_masked_and_recovers_when_it_uses_the_mask(device):
 
 def test_mask_aware_april_rebuilds_an_image_at_the_models_own_resolution():
     case = capture_of("vit_tiny_patch16_224", side=64, mask_rate=0.2)
-    assert ssims(April(True), *case)[0] > max(0.5, ssims(April(False), *case)[0] + 0.15)
+    assert ssims(April(sharpening_steps=0), *case)[0] > max(
+        0.5, ssims(April(False), *case)[0] + 0.15
+    )
 
 
 def test_published_april_needs_its_model_variant():
@@ -124,3 +126,20 @@ def test_a_picture_found_in_the_wrong_place_is_moved_back():
     moved = likeliest_shift(Target(capture, CPU), "7", image.roll((8, -16), (2, 3)), True)
     assert moved.equal(image)
     assert ssims(Span(steps=150, restarts=1), capture, truth)[0] > 0.4
+
+
+@pytest.mark.parametrize(("optimizer", "levelled"), [("adamw", True), ("sgd", False)])
+def test_a_change_by_adam_is_told_from_one_by_sgd(optimizer, levelled):
+    capture, _ = capture_of(
+        strided, range(8), algorithm="fedavg", optimizer=optimizer, batch_size=2
+    )
+    assert Target(capture, CPU).is_levelled("7.weight") == levelled
+
+
+def test_rows_that_adam_has_levelled_are_still_explained_by_the_true_inputs():
+    torch.manual_seed(0)
+    inputs = torch.randn(1, 20, 200) * torch.randn(200).exp().clamp(min=0.7)
+    rows = torch.randn(30, 20) @ inputs[0]
+    levelled = Observed(rows / rows.square().mean(0).sqrt(), torch.ones_like(rows))
+    plain, undone = (RowFit(levelled, 4, 0, known)(inputs).exp() for known in (False, True))
+    assert undone < plain / 3

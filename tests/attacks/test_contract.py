@@ -18,7 +18,7 @@ from flrsp.experiments.audit.lineup import LineUp
 from flrsp.experiments.audit.scoring import LEAK_CHANCE, score
 from tests.support.federations import DEVICES
 from tests.support.processes import PLUGINS
-from tests.support.updates import capture_of, convnet, photos, strided
+from tests.support.updates import capture_of, convnet, deep, photos, separable, strided
 
 EVERY = [*ATTACKS, *ON_REQUEST, *choose_attacks([f"{PLUGINS}/leakage.py:DeepLeakage"])]
 INVERSIONS = [attack for attack in EVERY if isinstance(attack, InversionAttack)]
@@ -36,7 +36,8 @@ def named(attack):
 def easy_cases():
     """One undefended image on each kind of model, the quickest to attack first."""
     vit = {"model": "vit_tiny_patch16_224", "image_size": 64}
-    cases = ({"model": convnet}, vit, vit | {"first_block": "bare"})
+    nets = ({"model": deep, "side": 72}, {"model": separable})
+    cases = ({"model": convnet}, vit, vit | {"first_block": "bare"}, *nets)
     return [capture_of(**case, mask_rate=0) for case in cases]
 
 
@@ -71,16 +72,18 @@ def test_a_grey_image_fails_that_contract():
 @pytest.mark.parametrize("algorithm", ["fedsgd", "fedavg"])
 @pytest.mark.parametrize("attack", [a for a in INVERSIONS if a in ATTACKS], ids=named)
 def test_every_inversion_attack_returns_images_and_changes_nothing(attack, algorithm, device):
-    """On a ViT, whose attention is fused, and on a net in train-mode BatchNorm."""
+    """On a ViT, whose attention is fused, in train-mode BatchNorm, and on other kinds of net."""
     applied = 0
-    for model in ("test_vit", strided):
-        capture, _ = capture_of(model, (1, 2), 32, algorithm=algorithm, local_epochs=2)
+    several = {"labels": (1, 2), "side": 32, "local_epochs": 2}
+    one = {"model": deep, "side": 72, "optimizer": "sgd"}
+    for case in (*({"model": m} | several for m in ("test_vit", strided, separable)), one):
+        capture, _ = capture_of(**case, algorithm=algorithm)
         target = Target(capture, torch.device(device))
         before = {name: tensor.clone() for name, tensor in target.model.state_dict().items()}
         if attack.applies(target):
             assert attack.cost(target).share > 0
             images = attack.reconstruct(target, Work(0.05))
-            assert images.shape[1:] == (3, 32, 32)
+            assert images.shape[1:] == (3, case["side"], case["side"])
             assert 1 <= len(images) <= 2
             assert 0 <= images.min() <= images.max() <= 1
             torch.testing.assert_close(target.model.state_dict(), before, rtol=0, atol=0)

@@ -47,6 +47,23 @@ def strided():
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(192, 10))
 
 
+def deep():
+    """Wide ReLU layers on small feature maps, as at a ResNet's end, for 72 px images."""
+    layers, inputs = [nn.AvgPool2d(2)], 3
+    for outputs, stride in ((24, 2), (96, 2), (96, 2), (96, 1), (96, 1)):
+        layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        inputs = outputs
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(96 * 25, 10))
+
+
+def separable():
+    """Depthwise and grouped layers, to which the span attack is blind."""
+    layers = [nn.Conv2d(3, 32, 3, padding=1), nn.SiLU()]
+    for groups, stride in ((32, 1), (2, 2), (32, 1), (2, 2), (2, 1)):
+        layers += [nn.Conv2d(32, 32, 3, stride, 1, groups=groups), nn.GroupNorm(1, 32), nn.SiLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(32 * 16, 10))
+
+
 def capture_of(model, labels=(3,), side=16, image_size=None, **changes):
     """`model` is a timm name or a function. Keyword arguments are settings."""
     changes = {key.replace("_", "-"): value for key, value in changes.items()}

@@ -34,6 +34,7 @@ class April(InversionAttack):
     name: ClassVar[str] = "april"
     mask_aware: bool = True
     steps: int = 40
+    sharpening_steps: int = 1500
     probes: int = 6
     """Synthetic images from which the mask-aware solver learns how D's channels vary together."""
 
@@ -57,7 +58,16 @@ class April(InversionAttack):
         is_enlarged = target.shape[-1] <= FEW_PIXELS * embedding.grid
         components = COMPONENTS_ENLARGED if is_enlarged else COMPONENTS
         solver = MaskedSolver(target, embedding, components, self.probes)
-        is_rough = not is_enlarged and target.steps == 1 and target.images <= MOST_TO_SHARPEN
+        is_rough = not is_enlarged and _gains_from_sharpening(target, embedding)
         image = solver.solve(work.progress(self.steps, FIRST_SHARE if is_rough else 1))
         image = denormalise(image[None], target.network.spec)
-        return sharpened(target, embedding, image, work) if is_rough else image
+        if is_rough and self.sharpening_steps:
+            return sharpened(target, embedding, image, work.progress(self.sharpening_steps))
+        return image
+
+
+def _gains_from_sharpening(target: Target, embedding: Embedding) -> bool:
+    """It takes a true gradient. One image with nothing withheld is exact already."""
+    if target.steps > 1 or target.is_levelled(f"{embedding.projection}.weight"):
+        return False
+    return target.is_masked if target.images == 1 else target.images <= MOST_TO_SHARPEN

@@ -3,6 +3,8 @@
 APRIL's two tensors leave a large picture open. The block has six times as many equations.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -13,10 +15,8 @@ from flrsp.attacks.inversion.front.whitening import Whitening
 from flrsp.attacks.target import Observed, Target
 from flrsp.attacks.tools.descent import Descent
 from flrsp.attacks.tools.priors import Smoothing
-from flrsp.attacks.work import Work
 
 # These were found by trial on test photographs.
-STEPS = 1500
 FEWEST_STEPS = 100
 """With less, the picture is shaken up and does not settle again."""
 PICTURE_LR, SLOPES_LR = 0.025, 0.04
@@ -25,7 +25,9 @@ POSITION_WEIGHT = 10
 """For each entry of the position gradient, which alone ties a token to its place."""
 
 
-def sharpened(target: Target, embedding: Embedding, image: Tensor, work: Work) -> Tensor:
+def sharpened(
+    target: Target, embedding: Embedding, image: Tensor, schedule: Iterator[float]
+) -> Tensor:
     cut = next((cut for cut in cuts(target) if len(cut.tensors) > 1), None)
     if cut is None:  # the blocks are frozen
         return image
@@ -36,7 +38,7 @@ def sharpened(target: Target, embedding: Embedding, image: Tensor, work: Work) -
     smooth = Smoothing(image, decay=0.4, knee=3, grey=0.7)
     descent = Descent(image.clone(), smooth, PICTURE_LR, tiles=embedding.grid)
     steps = SLOPES_LR * _token_sizes(tokens, cut.shape[0])
-    fit.descend(descent, steps, lambda _: SMOOTHNESS, work.progress(STEPS))
+    fit.descend(descent, steps, lambda _: SMOOTHNESS, schedule)
     return descent.images if descent.steps >= FEWEST_STEPS else image
 
 

@@ -18,6 +18,9 @@ from flrsp.attacks.tools.hooks import SoftPooling, feature_maps
 from flrsp.attacks.tools.priors import Smoothing, total_variation
 from flrsp.attacks.work import Work
 
+SMALL_INPUT = 64
+"""Up to so many pixels across, the span attack finds its way."""
+FEWEST_LINKS = 3
 SMALLEST_MAP = 3
 """Across the last feature map. On a smaller one, patches hardly overlap."""
 GREY = 0.45
@@ -43,8 +46,10 @@ class Peel(InversionAttack):
     def applies(self, target: Target) -> bool:
         if target.images > 1 or target.steps > 1 or not target.has_signal:
             return False
-        links = Chain(target).links
-        return len(links) > 2 and links[0].output.shape[-1] >= SMALLEST_MAP
+        links = Chain(target).links if target.network.spec.image_size > SMALL_INPUT else []
+        if len(links) < FEWEST_LINKS or target.is_levelled(f"{links[0].name}.weight"):
+            return False
+        return links[0].output.shape[-1] >= SMALLEST_MAP
 
     def cost(self, target: Target) -> Cost:
         return Cost(share=40)  # far the strongest, where it applies

@@ -107,9 +107,15 @@ class Span(InversionAttack):
         settles first and shallow minima are left behind.
         """
         layers = [target.layers[name][0] for name in names]
-        observed = [target.gradient(f"{name}.weight", self.mask_aware) for name in names]
-        is_change = target.recipe.kind == "change"
-        fits = [RowFit(rows, self.iterations, self.ridge, is_change) for rows in observed]
+        fits = [
+            RowFit(
+                target.gradient(n, self.mask_aware),
+                self.iterations,
+                self.ridge,
+                target.is_levelled(n),
+            )
+            for n in (f"{name}.weight" for name in names)
+        ]
         weight = 3 if is_large(target) else 1  # each edge is a smaller part of a large image
         smooth, pooling = Smoothing(images, decay=0.25, knee=3, grey=0.5), SoftPooling()
         descent = Descent(images, smooth, self.lr, generator, self.noise)

@@ -10,17 +10,14 @@ from torch import Tensor
 
 from flrsp.attacks.target import Observed
 
-LEVELLED = 0.8
-"""The mean size of normal values over their root mean square. A gradient's entries are less even
-than that, and those of a change by Adam are more so."""
-
 
 class RowFit:
-    def __init__(self, observed: Observed, iterations: int, ridge: float, is_change: bool = False):
+    def __init__(
+        self, observed: Observed, iterations: int, ridge: float, is_levelled: bool = False
+    ):
         rows, mask = observed.values.flatten(1), observed.mask.flatten(1)
         rows = rows / rows.abs().max()  # a FedAvg change can be near 1e-7, and squares underflow
-        evenness = rows.abs().sum() / (rows.square().sum() * mask.sum()).sqrt()
-        self.is_levelled = is_change and bool(evenness > LEVELLED)
+        self.is_levelled = is_levelled
         self._variance: Tensor | None = None
         alive = rows.square().sum(1) > 0
         rows, self.mask = F.normalize(rows[alive], dim=1, eps=1e-30), mask[alive]
