@@ -10,11 +10,16 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from flrsp.storage.files import write_text
+from flrsp.storage.files import replacing, write_text
+
+PRINT_DPI = 250
+TRUE_TYPE = 42
+"""Matplotlib's default is Type 3 fonts, which many publishers refuse."""
 
 
 def write_page(path: Path, title: str, template: Path, values: dict[str, Any]) -> None:
@@ -28,20 +33,42 @@ def _data_uri(kind: str, file: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-@contextmanager
-def chart(charts: dict[str, str], title: str, x_label: str, grid: bool = True) -> Iterator[Axes]:
-    """Axes to draw on, which end up in `charts` as an image's source."""
-    figure, file = Figure(figsize=(4.4, 3.1), layout="constrained"), io.BytesIO()
+def blank_chart(title: str, x_label: str, grid: bool = True) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.4, 3.1), layout="constrained")
     axes = figure.subplots()
-    yield axes
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.set_xlabel(x_label)
     if grid:
         axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    with warnings.catch_warnings(action="ignore"):  # about letters that its font lacks
-        figure.savefig(file, format="svg")
-    charts[title] = _data_uri("svg+xml", file)
+    return figure, axes
+
+
+@contextmanager
+def chart(charts: dict[str, str], title: str, x_label: str, grid: bool = True) -> Iterator[Axes]:
+    """Axes to draw on, which end up in `charts` as an image's source."""
+    figure, axes = blank_chart(title, x_label, grid)
+    yield axes
+    charts[title] = chart_source(figure)
+
+
+def chart_source(figure: Figure) -> str:
+    return _data_uri("svg+xml", _drawn(figure, "svg"))
+
+
+def save_chart(figure: Figure, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(_drawn(figure, path.suffix[1:]).getvalue())
+
+
+def _drawn(figure: Figure, kind: str) -> io.BytesIO:
+    file = io.BytesIO()
+    with (
+        warnings.catch_warnings(action="ignore"),  # about letters that its font lacks
+        rc_context({"pdf.fonttype": TRUE_TYPE}),
+    ):
+        figure.savefig(file, format=kind, dpi=PRINT_DPI if kind == "png" else "figure")
+    return file
 
 
 def as_image(pixels: np.ndarray) -> Image.Image:

@@ -38,6 +38,8 @@ class Part(KeyValues):
     """A table of audit options. With it, every cell is audited."""
     check: bool = False
     """Audit round 1 of the simulated clients, and train nothing."""
+    tune: str = ""
+    """An axis of which the summary keeps only the point that does best on validation images."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Cell:
     settings: Settings
     audit: AuditOptions | None
     check: bool
+    tune: str = ""
 
     @cached_property
     def id(self) -> str:
@@ -96,6 +99,8 @@ def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterat
     if part.seeds:
         axes[SEEDS] = [("", {"seed": seed}) for seed in part.seeds]
     _require_true_labels(part, axes, overrides)
+    if part.tune and (part.tune not in part.grid or part.tune == "seed" or part.check):
+        raise BadInputError(f"In '{part.name}', tune must name an axis of cells that train.")
     for points in product(*axes.values()):
         values = common | part.settings
         for _, changes in points:
@@ -104,11 +109,13 @@ def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterat
             settings = Settings.parse(anchored(values, folder) | overrides)
         except BadInputError as error:
             raise BadInputError(f"In '{part.name}': {error}") from None
+        if part.tune and not settings.validation:
+            raise BadInputError(f"In '{part.name}', tune needs validation, such as 0.1.")
         if audit and not part.check and not settings.capture_rounds:
             settings = settings.but({"capture-rounds": settings.rounds})
         labels = {axis: label for axis, (label, _) in zip(axes, points, strict=True)}
         labels = {axis: label for axis, label in labels.items() if axis not in ("seed", SEEDS)}
-        yield Cell(part.name, labels, settings, audit, part.check)
+        yield Cell(part.name, labels, settings, audit, part.check, part.tune)
 
 
 def _require_true_labels(part: Part, axes: dict[str, list[Point]], overrides: Table) -> None:

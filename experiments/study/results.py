@@ -47,7 +47,10 @@ class Outcome:
     def summary(self) -> dict[str, Any]:
         """An SSIM is the median over updates of the best image rebuilt."""
         rows, best = self.metrics, self.best_results()
-        last = rows[-1] if rows else {}
+        last, uploads = rows[-1] if rows else {}, sum(row["clients"] for row in rows)
+        results = self.findings.results if self.findings else ()
+        membership = self.findings.membership if self.findings else ()
+        leaking = {(row.round, row.client) for row in results if row.leaks}
         return {
             "status": _status(self.folder),
             **{key: last.get(key) for key in ("accuracy", "loss", "epsilon")},
@@ -58,7 +61,21 @@ class Outcome:
             "ssim_mask_aware": _middle(self.best_ssims(mask_aware=True)),
             "best_stranger_ssim": _middle([max(row.best_stranger_ssim) for row in best]),
             "chance_ssim": _middle([row.chance_ssim or 0.0 for row in best]),
+            "validation_accuracy": last.get("validation_accuracy"),
+            "bytes_an_upload": sum(row["upload_bytes"] for row in rows) / uploads
+            if uploads
+            else None,
+            "updates_attacked": len(best) if self.findings else None,
+            "pictures_recognised": len(leaking) if self.findings else None,
+            "membership_auc": _middle([result.auc for result in membership]),
         }
+
+    def settings_used(self) -> dict[str, Any]:
+        """A run records the values that were chosen for it, such as its learning rate."""
+        run = self.folder.run
+        return (
+            run.settings() if run.settings_file.exists() else self.folder.cell.settings
+        ).values()
 
 
 def _middle(values: list[float]) -> float | None:

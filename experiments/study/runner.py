@@ -17,10 +17,11 @@ from flrsp.experiments.study.grid import Cell
 from flrsp.experiments.study.lane import Lane
 from flrsp.experiments.study.report import write_study_report
 from flrsp.experiments.study.results import Outcome, write_csv
+from flrsp.experiments.study.summary import summarise, write_summary
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
-MARKER = "study.json"
+MARKER, RESULTS, SUMMARY = "study.json", "results.csv", "summary.csv"
 
 
 class StudyFolder(Document):
@@ -47,8 +48,9 @@ def run_study(
             _run_all(distinct, jobs, on_progress, ray)
         finally:
             outcomes = [Outcome.read(folder) for folder in folders]
-            write_csv(outcomes, out / "results.csv")
-            write_study_report(outcomes, out / "report.html")
+            write_csv(outcomes, out / RESULTS)
+            write_summary(parts := summarise(outcomes), out / SUMMARY)
+            write_study_report(outcomes, parts, out)
     return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in distinct if not f.finished]
 
 

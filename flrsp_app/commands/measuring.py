@@ -23,7 +23,7 @@ def study(
     jobs: Annotated[int, typer.Option(min=1, help="Cells to run at once.")] = 1,
     ray: Ray = None,
 ) -> None:
-    """Run a grid of settings and seeds, and write a CSV file and a report."""
+    """Run a grid of settings and seeds, and write tables, figures and a report."""
     cells = read_study(name, read_words(words or []), part or [])
     if ray:
         require_cluster(ray)
@@ -31,7 +31,7 @@ def study(
 
     with progress_bar("Starting") as show:
         failures = run_study(cells, out.expanduser().resolve(), jobs, show, ray)
-    say(f"Table:  {out.resolve() / 'results.csv'}\nReport: {out.resolve() / 'report.html'}")
+    say(f"Table:  {out.resolve() / 'summary.csv'}\nReport: {out.resolve() / 'report.html'}")
     if failures:
         raise FlrspError(
             "\n".join([f"{len(failures)} cell(s) failed; run again to retry.", *failures])

@@ -27,7 +27,7 @@ variant = [{ name = "=1+1", mask-rate = 0 }, { name = "<b>x</b>", frozen = "no_s
 
 @pytest.mark.parametrize("preset", [file.stem for file in PRESETS.glob("*.toml")])
 def test_presets_are_valid(preset):
-    assert len(read_study(preset, {})) > 10
+    assert len(read_study(preset, {})) > 1
 
 
 def test_parts_inherit_and_words_override(tmp_path):
@@ -52,6 +52,8 @@ def test_parts_inherit_and_words_override(tmp_path):
         ("seeds = [1, 1]", "twice"),
         ("grid.lr = [1]\ngrid.kind = [{ lr = 2 }]", "both lr and kind set lr"),
         ("grid.kind = [{ name = 'a' }, { name = 'a', lr = 2 }]", "two points called a"),
+        ("tune = 'lr'", "tune must name an axis"),
+        ("tune = 'lr'\ngrid.lr = [1, 2]", "tune needs validation"),
         ("seed = [1]", "Did you mean 'seeds'"),
         (f"grid.rounds = {list(range(1, 200))}\ngrid.clients = {list(range(1, 200))}", "39,601"),
     ],

@@ -1,0 +1,102 @@
+"""The figures of one part of a study."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from textwrap import shorten
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from flrsp.experiments.pages.page import blank_chart
+from flrsp.experiments.run.report import series
+from flrsp.experiments.study.summary import Line
+
+MOST_NAMED = 24
+"""Lines of a table that one figure can tell apart. Of more, the first are drawn."""
+LONGEST_NAME = 44
+MARKERS = "os^"
+INCHES_A_NAME = 0.19
+
+
+def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
+    """Each with a name for its files."""
+    trained = [line for line in lines if line.column("accuracy")][:MOST_NAMED]
+    audited = [line for line in lines if line.column("ssim")][:MOST_NAMED]
+    if trained:
+        yield "accuracy", _curves(trained)
+    if audited:
+        yield "leakage", _leakage(audited)
+    if both := [line for line in trained if line.column("ssim")]:
+        yield "trade-off", _trade_off(both, "ssim", "leakage", "SSIM of the strongest attack")
+    if len({line.figures["bytes_an_upload"] for line in trained}) > 1:
+        yield "upload", _trade_off(trained, "bytes_an_upload", "upload size", "bytes", "log")
+
+
+def _curves(lines: list[Line]) -> Figure:
+    figure, axes = blank_chart("Test accuracy (%): mean and range of seeds", "round")
+    for number, line in enumerate(lines):
+        by_round = defaultdict(list)
+        for seed in line.seeds:
+            for server_round, accuracy in zip(*series(seed.metrics, "accuracy"), strict=True):
+                by_round[server_round].append(100 * accuracy)
+        rounds = sorted(by_round)
+        low, middle, high = ([f(by_round[r]) for r in rounds] for f in (min, np.mean, max))
+        axes.fill_between(rounds, low, high, color=f"C{number}", alpha=0.15, linewidth=0)
+        axes.plot(rounds, middle, color=f"C{number}", marker=_marker(number), markersize=3)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return _with_names(figure, axes, lines)
+
+
+def _leakage(lines: list[Line]) -> Figure:
+    figure, axes = blank_chart("Best SSIM of each update", "")
+    for shift, aware, label in ((-0.15, False, "mask-blind"), (0.15, True, "mask-aware")):
+        dots = [
+            (ssim, number + shift)
+            for number, line in enumerate(lines)
+            for seed in line.seeds
+            for ssim in seed.best_ssims(aware)
+        ]
+        axes.plot(*np.reshape(dots, (-1, 2)).T, ".", label=label)
+    axes.set_yticks(range(len(lines)), list(map(_name, lines)), fontsize=8, parse_math=False)
+    axes.set(xlim=(min(0, axes.get_xlim()[0]), 1.03), ylim=(len(lines) - 0.5, -0.5))
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    figure.set_figheight(1.4 + 1.5 * INCHES_A_NAME * len(lines))
+    return figure
+
+
+def _trade_off(lines: list[Line], key: str, what: str, unit: str, scale: str = "linear") -> Figure:
+    figure, axes = blank_chart(f"Accuracy against {what}", unit)
+    for number, line in enumerate(lines):
+        x, y = line.figures[key], 100 * line.figures["accuracy"]
+        axes.plot(x, y, _marker(number), color=f"C{number}")
+        accuracies = 100 * np.array(line.column("accuracy"))
+        axes.vlines(x, accuracies.min(), accuracies.max(), f"C{number}", linewidth=1)
+    axes.set(ylabel="test accuracy (%)", xscale=scale)
+    return _with_names(figure, axes, lines)
+
+
+def _marker(number: int) -> str:
+    return MARKERS[number // 10]  # there are ten colours
+
+
+def _name(line: Line) -> str:
+    return shorten(line.name, LONGEST_NAME, placeholder="...", break_long_words=True)
+
+
+def _with_names(figure: Figure, axes: Axes, lines: list[Line]) -> Figure:
+    """Below the axes, so that the figure keeps its width on a phone."""
+    names = list(map(_name, lines))
+    columns = 2 if max(map(len, names)) <= LONGEST_NAME // 2 else 1
+    legend = figure.legend(
+        axes.get_lines(),
+        names,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    figure.set_figheight(figure.get_figheight() + INCHES_A_NAME * len(names) / columns)
+    return figure

@@ -1,0 +1,101 @@
+"""A study's results with the seeds taken together: one line for each place in a part's grid."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import mean, median, stdev
+from typing import Any
+
+from scipy.stats import t as students_t
+
+from flrsp.experiments.study.results import Outcome
+from flrsp.storage.sheets import write_sheet
+
+CONFIDENCE = 0.95
+MEDIANS = ("epsilon", "ssim", "ssim_mask_blind", "best_stranger_ssim", "membership_auc")
+
+
+@dataclass
+class Line:
+    seeds: list[Outcome]
+    labels: dict[str, str]
+    tuned: str = ""
+    """The point of the part's `tune` axis that did best on the validation images."""
+    at_edge: bool = False
+    """Whether that was the axis's first or last, so that a better one may lie beyond it."""
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.labels.values()) or self.seeds[0].folder.cell.part
+
+    def column(self, key: str) -> list[Any]:
+        return [value for seed in self.seeds if (value := seed.summary[key]) is not None]
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        accuracies, verdicts = self.column("accuracy"), Counter(self.column("verdict"))
+        means = ("accuracy", "validation_accuracy", "bytes_an_upload")
+        return {
+            "seeds": sum(seed.folder.finished for seed in self.seeds),
+            **{key: mean(values) if (values := self.column(key)) else None for key in means},
+            "accuracy_deviation": stdev(accuracies) if len(accuracies) > 1 else None,
+            "accuracy_margin": margin(accuracies),
+            **{key: median(values) if (values := self.column(key)) else None for key in MEDIANS},
+            **{key: sum(self.column(key)) for key in ("updates_attacked", "pictures_recognised")},
+            "verdict": ", ".join(
+                v if len(verdicts) == 1 else f"{n} {v}" for v, n in verdicts.items()
+            ),
+        }
+
+
+def margin(values: list[float]) -> float | None:
+    """Half the width of the mean's confidence interval."""
+    if len(values) < 2:
+        return None
+    factor = students_t.ppf((1 + CONFIDENCE) / 2, len(values) - 1)
+    return float(factor * stdev(values) / len(values) ** 0.5)
+
+
+def summarise(outcomes: list[Outcome]) -> dict[str, list[Line]]:
+    """The lines of each part."""
+    groups: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+    for outcome in outcomes:
+        groups[outcome.folder.cell.part][outcome.folder.cell.label].append(outcome)
+    return {
+        part: _tuned([Line(seeds, seeds[0].folder.cell.labels) for seeds in by_label.values()])
+        for part, by_label in groups.items()
+    }
+
+
+def _tuned(lines: list[Line]) -> list[Line]:
+    """Of the lines that differ only along the tuned axis, the best. Test accuracy has no say."""
+    axis = lines[0].seeds[0].folder.cell.tune
+    if not axis:
+        return lines
+    rivals = defaultdict(list)
+    for line in lines:
+        rivals[tuple((key, label) for key, label in line.labels.items() if key != axis)].append(
+            line
+        )
+    chosen = []
+    for labels, tried in rivals.items():
+        best = max(tried, key=_on_validation)
+        at_edge = best is tried[0] or best is tried[-1]
+        chosen.append(Line(best.seeds, dict(labels), best.labels[axis], at_edge))
+    return chosen
+
+
+def _on_validation(line: Line) -> tuple[int, float]:
+    """A point at which a seed diverged loses to one at which none did."""
+    return line.figures["seeds"], line.figures["validation_accuracy"] or 0.0
+
+
+def write_summary(parts: dict[str, list[Line]], path: Path) -> None:
+    rows = []
+    for part, lines in parts.items():
+        for line in lines:
+            used = {key: v for key, v in line.seeds[0].settings_used().items() if key != "seed"}
+            tuning = {"tuned": line.tuned, "tuned_at_edge": line.at_edge if line.tuned else None}
+            rows.append({"part": part, "name": line.name} | line.figures | tuning | used)
+    write_sheet(path, rows)

@@ -1,0 +1,75 @@
+"""What a study makes of its cells' results. The cells here are written by hand."""
+
+import csv
+import shutil
+import subprocess
+
+import pytest
+
+from flrsp.experiments.study.cell import CellFolder
+from flrsp.experiments.study.grid import read_study
+from flrsp.experiments.study.report import write_study_report
+from flrsp.experiments.study.results import Outcome
+from flrsp.experiments.study.summary import summarise, write_summary
+
+STUDY = r"""
+name = "../a b"
+seeds = [0, 1, 2]
+tune = "lr-scale"
+settings.validation = 0.1
+grid.method = [{ name = '[x] $\input{a}_%', mask-rate = 0 }, { name = "masked", mask-rate = 0.5 }]
+grid.lr-scale = [1, 2, 4]
+"""
+
+
+@pytest.fixture
+def outcomes(tmp_path):
+    """On the validation images the best scale is 2 unmasked and 4 masked; on the test images, 1."""
+    (tmp_path / "study.toml").write_text(STUDY)
+    found = []
+    for cell in read_study(str(tmp_path / "study.toml"), {}):
+        settings, folder = cell.settings, CellFolder(cell, tmp_path)
+        folder.run.path.mkdir(parents=True)
+        folder.run.report.touch()
+        row = {
+            "round": 1,
+            "seconds": 1,
+            "clients": 4,
+            "upload_bytes": 8_000_000 * (1 - settings.mask_rate),
+            "accuracy": 0.9 - 0.1 * settings.lr_scale + 0.01 * settings.seed,
+            "validation_accuracy": 0.5 + 0.1 * (settings.lr_scale == 2 + 4 * settings.mask_rate),
+        }
+        found.append(Outcome(folder, [row], None))
+    return found
+
+
+def test_tuning_looks_only_at_validation_and_seeds_give_an_interval(outcomes, tmp_path):
+    write_summary(summarise(outcomes), tmp_path / "summary.csv")
+    with (tmp_path / "summary.csv").open() as file:
+        plain, masked = csv.DictReader(file)
+    assert (plain["tuned"], plain["tuned_at_edge"]) == ("2", "False")
+    assert (masked["tuned"], masked["tuned_at_edge"]) == ("4", "True")
+    assert float(plain["accuracy"]) == pytest.approx(0.71)
+    students_t = 4.303  # from a table, for 95% and two degrees of freedom
+    assert float(plain["accuracy_margin"]) == pytest.approx(students_t * 0.01 / 3**0.5, rel=1e-3)
+    assert [float(row["bytes_an_upload"]) for row in (plain, masked)] == [2e6, 1e6]
+
+
+def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
+    write_study_report(outcomes, summarise(outcomes), tmp_path)
+    figures = sorted(file.name for file in (tmp_path / "figures").iterdir())
+    assert figures == [f"a-b-{k}.{s}" for k in ("accuracy", "upload") for s in ("pdf", "png")]
+    assert "Accuracy runs from 51.0 ± 2.5% (masked)" in (tmp_path / "report.html").read_text()
+    table = (tmp_path / "tables/a-b.tex").read_text()
+    assert r"{[}x{]} \$\textbackslash{}input\{a\}\_\% & 2 & 3 of 3 & 71.0 $\pm$ 2.5" in table
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_a_table_and_a_figure_compile(outcomes, tmp_path):
+    write_study_report(outcomes, summarise(outcomes), tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{graphicx}\begin{document}\input{tables/a-b}"
+        r"\includegraphics{figures/a-b-accuracy}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, check=True)
+    assert (tmp_path / "paper.pdf").stat().st_size > 0
