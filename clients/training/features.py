@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -38,19 +39,21 @@ def kept_features(
     """By view and then by the client's images. All are computed at once and in a fixed order, so
     that a resumed run gets the same bits."""
     network, own = backbone.network, holdings.train
-    views, mixed = views_to_keep(training, len(own)), is_mixed(network, training)
+    views = views_to_keep(training, len(own))
+    mixed = is_mixed(network, training.but({"dp-epsilon": ""}))  # DP clips only in the head
     made_from = (backbone.digest(weights), holdings.dataset.digest, digest(own), network.spec)
     key = repr((*made_from, list(network.layout.trained), views, mixed, torch.get_num_threads()))
+
+    def pictures(view: int) -> Iterator[Tensor]:
+        for images, _ in store.batches(own, network.spec.image_size):
+            yield fixed_views(images, np.full(len(images), view))
+
     if key not in holdings.kept:
         network.train(training.batch_size)
         forward = FromImages(network, mixed)
-        blocks = [
-            backbone.features(fixed_views(images, np.full(len(images), view)), forward).cpu()
-            for view in range(views)
-            for images, _ in store.batches(own, network.spec.image_size)
-        ]
+        by_view = [backbone.features(weights, partial(pictures, v), forward) for v in range(views)]
         holdings.kept.clear()
-        holdings.kept[key] = Array(torch.cat(blocks).unflatten(0, (views, len(own))).numpy())
+        holdings.kept[key] = Array(torch.stack(by_view).numpy())
     return torch.from_numpy(holdings.kept[key].numpy()).to(network.device)
 
 

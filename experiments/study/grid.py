@@ -39,7 +39,7 @@ class Part(KeyValues):
     check: bool = False
     """Audit round 1 of the simulated clients, and train nothing."""
     tune: str = ""
-    """An axis of which the summary keeps only the point that does best on validation images."""
+    """An axis to search for the point that does best on validation images."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from flrsp.experiments.study.lane import Lane
 from flrsp.experiments.study.report import write_study_report
 from flrsp.experiments.study.results import Outcome, write_csv
 from flrsp.experiments.study.summary import summarise, write_summary
+from flrsp.experiments.study.tuning import rows_of
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
@@ -37,27 +38,44 @@ def run_study(
     with writing(out):
         (out / "cells").mkdir(parents=True, exist_ok=True)
     folders = [CellFolder(cell, out) for cell in cells]
-    distinct = list({folder.path: folder for folder in folders}.values())
     with lock_folder(out, f"Another study is running in {out}."):
         if (out / MARKER).exists():  # release 0.1.0 wrote none
             read_document(out / MARKER, StudyFolder)
         write_document(out / MARKER, StudyFolder())
-        for folder in distinct:  # refuse a damaged file before the long work starts
-            Outcome.read(folder)
+        outcomes = list(map(Outcome.read, folders))  # refuses a damaged file before the long work
+        tried: set[Path] = set()
         try:
-            _run_all(distinct, jobs, on_progress, ray)
+            while True:  # a tuned axis is searched in stages
+                needed = {each.folder.path: each.folder for each in _needed(outcomes, tried)}
+                waiting = [f for path, f in needed.items() if not f.finished and path not in tried]
+                if not waiting:
+                    break
+                _run_all(waiting, len(needed), jobs, on_progress, ray)
+                tried.update(folder.path for folder in waiting)
+                outcomes = list(map(Outcome.read, folders))
         finally:
-            outcomes = [Outcome.read(folder) for folder in folders]
+            outcomes = list(map(Outcome.read, folders))
+            parts, outcomes = summarise(outcomes), _needed(outcomes, tried)
             write_csv(outcomes, out / RESULTS)
-            write_summary(parts := summarise(outcomes), out / SUMMARY)
+            write_summary(parts, out / SUMMARY)
             write_study_report(outcomes, parts, out)
-    return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in distinct if not f.finished]
+    counted = [seed.folder for lines in parts.values() for line in lines for seed in line.seeds]
+    failed = {folder.path: folder for folder in counted if not folder.finished}
+    return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in failed.values()]
+
+
+def _needed(outcomes: list[Outcome], tried: set[Path]) -> list[Outcome]:
+    def has_ended(outcome: Outcome) -> bool:
+        return outcome.folder.finished or outcome.folder.path in tried
+
+    needed = {id(each) for row in rows_of(outcomes) for each in row.needed(has_ended)}
+    return [outcome for outcome in outcomes if id(outcome) in needed]
 
 
 def _run_all(
-    folders: list[CellFolder], jobs: int, on_progress: OnProgress, ray: str | None
+    folders: list[CellFolder], total: int, jobs: int, on_progress: OnProgress, ray: str | None
 ) -> None:
-    waiting = [folder for folder in folders if not folder.finished]
+    waiting = list(folders)
     largest = max((folder.cell.settings for folder in folders), key=lambda each: each.clients)
     lane = Lane(largest, max(1, torch.get_num_threads() // jobs), ray, jobs)
     processes: dict[Connection, BaseProcess] = {}
@@ -65,8 +83,7 @@ def _run_all(
     try:
         while waiting or running:
             if waiting and len(running) < jobs:
-                done = len(folders) - len(waiting) - len(running)
-                on_progress(done, len(folders), str(waiting[0].cell))
+                on_progress(total - len(waiting) - len(running), total, str(waiting[0].cell))
                 idle = processes.keys() - running.keys()
                 pipe = idle.pop() if idle else _start(lane, processes)
                 folder = running[pipe] = waiting.pop(0)
@@ -81,7 +98,7 @@ def _run_all(
                 if not _has_answered(pipe) or not waiting:
                     pipe.close()
                     _reap(processes.pop(pipe), folder)
-        on_progress(len(folders), len(folders), "")
+        on_progress(total, total, "")
     finally:
         for process in processes.values():
             process.kill()

@@ -10,6 +10,7 @@ from typing import Any
 from scipy.stats import t as students_t
 
 from flrsp.experiments.study.results import Outcome
+from flrsp.experiments.study.tuning import Row, rows_of
 from flrsp.storage.sheets import write_sheet
 
 CONFIDENCE = 0.95
@@ -37,7 +38,7 @@ class Line:
         accuracies, verdicts = self.column("accuracy"), Counter(self.column("verdict"))
         means = ("accuracy", "validation_accuracy", "bytes_an_upload")
         return {
-            "seeds": sum(seed.folder.finished for seed in self.seeds),
+            "seeds": sum(bool(seed.metrics or seed.findings) for seed in self.seeds),
             **{key: mean(values) if (values := self.column(key)) else None for key in means},
             "accuracy_deviation": stdev(accuracies) if len(accuracies) > 1 else None,
             "accuracy_margin": margin(accuracies),
@@ -59,36 +60,19 @@ def margin(values: list[float]) -> float | None:
 
 def summarise(outcomes: list[Outcome]) -> dict[str, list[Line]]:
     """The lines of each part."""
-    groups: dict[str, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    for outcome in outcomes:
-        groups[outcome.folder.cell.part][outcome.folder.cell.label].append(outcome)
-    return {
-        part: _tuned([Line(seeds, seeds[0].folder.cell.labels) for seeds in by_label.values()])
-        for part, by_label in groups.items()
-    }
+    parts = defaultdict(list)
+    for row in rows_of(outcomes):
+        parts[row.points[0][0].folder.cell.part].append(_line(row))
+    return dict(parts)
 
 
-def _tuned(lines: list[Line]) -> list[Line]:
-    """Of the lines that differ only along the tuned axis, the best. Test accuracy has no say."""
-    axis = lines[0].seeds[0].folder.cell.tune
-    if not axis:
-        return lines
-    rivals = defaultdict(list)
-    for line in lines:
-        rivals[tuple((key, label) for key, label in line.labels.items() if key != axis)].append(
-            line
-        )
-    chosen = []
-    for labels, tried in rivals.items():
-        best = max(tried, key=_on_validation)
-        at_edge = best is tried[0] or best is tried[-1]
-        chosen.append(Line(best.seeds, dict(labels), best.labels[axis], at_edge))
-    return chosen
-
-
-def _on_validation(line: Line) -> tuple[int, float]:
-    """A point at which a seed diverged loses to one at which none did."""
-    return line.figures["seeds"], line.figures["validation_accuracy"] or 0.0
+def _line(row: Row) -> Line:
+    best = row.search(lambda outcome: outcome.summary["status"] != "not run")[1]
+    if best is None:
+        return Line([Outcome(seed.folder, [], None) for seed in row.points[0]], row.labels)
+    cell = row.points[best][0].folder.cell
+    at_edge = bool(cell.tune) and best in (0, len(row.points) - 1)
+    return Line(row.points[best], row.labels, cell.labels.get(cell.tune, ""), at_edge)
 
 
 def write_summary(parts: dict[str, list[Line]], path: Path) -> None:

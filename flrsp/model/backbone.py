@@ -3,7 +3,8 @@
 What comes before the head then gives the same features in every round, so they can be kept.
 """
 
-from collections.abc import Callable, Iterable
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from flrsp.model.evaluation import Evaluation
+from flrsp.model.feature_cache import cached
 from flrsp.model.network import Network
 from flrsp.storage.tensor_files import digest
 
@@ -26,13 +28,26 @@ class Backbone:
     network: Network
     head: nn.Module
 
+    def features(
+        self,
+        weights: np.ndarray,
+        batches: Callable[[], Iterator[Tensor]],
+        forward: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """The head's input on the CPU, when `forward` runs the whole model on these images."""
+        # What two images give changes with the model's code, the precision and the device.
+        probe = self._head_input(next(batches())[:PROBE_IMAGES], forward)
+        images = [digest(batch.cpu().numpy()) for batch in batches()]
+        made_from = (self.digest(weights), digest(probe.numpy()), images, torch.get_num_threads())
+        key = hashlib.sha256(repr(made_from).encode()).hexdigest()
+        return cached(key, lambda: torch.cat([self._head_input(b, forward) for b in batches()]))
+
     @torch.no_grad()
-    def features(self, images: Tensor, forward: Callable[[Tensor], Tensor]) -> Tensor:
-        """The head's input, when `forward` runs the whole model on these images."""
+    def _head_input(self, images: Tensor, forward: Callable[[Tensor], Tensor]) -> Tensor:
         inputs: list[Tensor] = []
         with self.head.register_forward_pre_hook(lambda head, args: inputs.extend(args)):
             forward(images)
-        return inputs[0].float().clone()  # a class token is a view of all the tokens
+        return inputs[0].to("cpu", torch.float32, copy=True)  # a class token is a view of all
 
     def digest(self, weights: np.ndarray) -> str:
         """Of the flat weights that decide the features."""
@@ -90,9 +105,11 @@ class Examiner:
             return self.network.evaluate(self.batches())
         if self._kept_for != (frozen := backbone.digest(weights)):
             self.network.model.eval()
-            self._kept = [
-                (backbone.features(images, self.network.logits), labels)
-                for images, labels in self.batches()
-            ]
+            labels = [labels for _, labels in self.batches()]
+            features = backbone.features(
+                weights, lambda: (images for images, _ in self.batches()), self.network.logits
+            )
+            by_batch = features.to(self.network.device).split(list(map(len, labels)))
+            self._kept = list(zip(by_batch, labels, strict=True))
             self._kept_for = frozen
         return self.network.evaluate(self._kept, backbone.head)

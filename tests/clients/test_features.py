@@ -10,11 +10,20 @@ from flrsp.clients.simulated import SharedByClients, Simulated
 from flrsp.clients.training.batches import Batch, fixed_views
 from flrsp.clients.training.features import views_to_keep
 from flrsp.experiments.run.preparation import prepare
-from flrsp.model.backbone import frozen_backbone
+from flrsp.model import feature_cache
+from flrsp.model.backbone import PROBE_IMAGES, frozen_backbone
 from flrsp.model.network import Network
+from flrsp.storage.files import cache_folder
 from tests.support.federations import assert_same_model, resume, stop_in_round, tiny, train, weights
 
 HEAD = {"model": "test_vit", "image-size": 32, "frozen": "*,!head", "rounds": 4, "lr": 0.01}
+
+
+@pytest.fixture(autouse=True)
+def cache():
+    for file in cache_folder().glob("*.features"):
+        file.unlink()
+    return cache_folder()
 
 
 def client_of(changes):
@@ -38,17 +47,46 @@ def test_kept_features_give_the_model_and_the_scores_of_recomputed_ones(tmp_path
     assert kept.metrics()[0][-1]["loss"] == pytest.approx(network.evaluate(test).loss)
 
 
-def test_the_backbone_runs_in_the_first_round_only_unless_its_weights_change():
-    client, first = client_of({})
+def watched_client(changes):
+    """With a list of the images that go through its backbone."""
+    client, first = client_of(changes)
     seen = []
     client.bench.network.model.patch_embed.register_forward_pre_hook(
-        lambda layer, inputs: seen.append(len(inputs[0]))
+        lambda layer, inputs: seen.extend(inputs[0])
     )
+    return client, first, seen
+
+
+def test_the_backbone_runs_in_the_first_round_only_unless_its_weights_change():
+    client, first, seen = watched_client({})
     for server_round in (1, 2, 3):
         client.update(first, server_round)
-        assert sum(seen) == 2 * 20
+        assert len(seen) == 2 * (20 + PROBE_IMAGES)
     client.update(first + 0.01, 4)
-    assert sum(seen) == 4 * 20
+    assert len(seen) == 4 * (20 + PROBE_IMAGES)
+
+
+def test_another_run_takes_the_features_from_the_cache_if_they_are_the_same(cache):
+    def update_and_images_computed(changes):
+        client, first, seen = watched_client(changes)
+        return client.update(first, 1)[0].values.tolist(), len(seen) - 2 * PROBE_IMAGES
+
+    update, computed = update_and_images_computed({})
+    assert computed == 40
+    assert update_and_images_computed({}) == (update, 0)
+    assert update_and_images_computed({"dp-epsilon": 8, "lr": 0.1})[1] == 0
+    for file in cache.glob("*.features"):
+        file.write_bytes(file.read_bytes()[:-4] + b"four")
+    assert update_and_images_computed({}) == (update, 40)
+    assert update_and_images_computed({"precision": "bfloat16"})[1] == 40
+    assert update_and_images_computed({"model-args": "act_layer='relu'"})[1] == 40
+
+
+def test_the_cache_keeps_to_its_size(cache, monkeypatch):
+    monkeypatch.setattr(feature_cache, "MOST_BYTES", 10_000)
+    for key in "abcde":
+        feature_cache.cached(key, lambda: torch.zeros(1000))
+    assert len(list(cache.glob("*.features"))) == 2
 
 
 def test_the_truth_has_the_views_that_the_head_was_trained_on():
@@ -60,7 +98,8 @@ def test_the_truth_has_the_views_that_the_head_was_trained_on():
     torch.testing.assert_close(torch.tensor(update.values), gradient, atol=1e-5, rtol=1e-3)
 
 
-def test_a_resumed_run_computes_the_same_features_again(tmp_path):
+def test_a_resumed_run_computes_the_same_features_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_cache, "MOST_BYTES", 0)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "broken", HEAD, stop_in_round(3))
     assert_same_model(resume(tmp_path / "broken"), train(tmp_path / "whole", HEAD))

@@ -3,6 +3,7 @@
 import csv
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from flrsp.experiments.study.grid import read_study
 from flrsp.experiments.study.report import write_study_report
 from flrsp.experiments.study.results import Outcome
 from flrsp.experiments.study.summary import summarise, write_summary
+from flrsp.experiments.study.tuning import Row
 
 STUDY = r"""
 name = "../a b"
@@ -53,6 +55,27 @@ def test_tuning_looks_only_at_validation_and_seeds_give_an_interval(outcomes, tm
     students_t = 4.303  # from a table, for 95% and two degrees of freedom
     assert float(plain["accuracy_margin"]) == pytest.approx(students_t * 0.01 / 3**0.5, rel=1e-3)
     assert [float(row["bytes_an_upload"]) for row in (plain, masked)] == [2e6, 1e6]
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "tried", "best"),
+    [
+        ([1, 2, 3, 4, 3, 2, 1], {2, 3, 4}, 3),
+        ([1, 2, 3, 4, 5, 6, 1], {2, 3, 4, 5, 6}, 5),
+        ([7, 6, 5, 4, None, None, None], {0, 1, 2, 3, 4}, 0),
+        ([1, 1, 1, 1, 1, 1, 1], {2, 3, 4}, 3),
+        ([2, 1], {0, 1}, 0),
+    ],
+)
+def test_the_search_walks_uphill_on_one_seed_and_then_runs_the_others(accuracies, tried, best):
+    points = [
+        [SimpleNamespace(at=(place, s), summary={"validation_accuracy": accuracy}) for s in (0, 1)]
+        for place, accuracy in enumerate(accuracies)
+    ]
+    row, ran = Row({}, points), set()
+    for _ in accuracies:
+        ran.update([each.at for each in row.needed(lambda each: each.at in ran)])
+    assert ran == {(place, 0) for place in tried} | {(best, 1)}
 
 
 def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
