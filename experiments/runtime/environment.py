@@ -54,5 +54,6 @@ def _environment(home: Path) -> dict[str, str]:
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
             "no_proxy": f"127.0.0.1,{os.environ.get('no_proxy', 'localhost')}",
             "PYTHONUNBUFFERED": "1",
+            "TTY_COMPATIBLE": "0",  # or Jupyter's FORCE_COLOR would colour the JSON of `flwr`
         }
     )
