@@ -9,8 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 NAME = "rounds"
-SAME_PICTURE = 0.25
-"""The correlation of edges from which two reconstructions are merged. By trial on test images."""
+# These were found by trial on a run with another seed than the one in the docs.
+FINE, COARSE = 1 / 40, 1 / 16
+"""Deviations, as shares of the side. The detail between them is compared."""
+SAME_PICTURE = 0.4
+"""Reconstructions of one image correlate by about 0.54, and of different ones rarely above 0.33."""
 
 
 def merged(pictures: Tensor, earlier_rounds: list[Tensor]) -> Tensor:
@@ -42,12 +45,13 @@ def _best_match(picture: Tensor, others: Tensor) -> tuple[float, Tensor, Tensor]
 
 
 def _edges(pictures: Tensor) -> Tensor:
-    """Detail between about a thirtieth and a sixth of the side, with strong edges toned down."""
-
-    def blurred(reach: int) -> Tensor:
-        return F.avg_pool2d(pictures, 2 * reach + 1, 1, reach, count_include_pad=False)
-
-    side = pictures.shape[-1]
-    detail = blurred(side // 64) - blurred(max(1, side // 16))
+    """With strong ones toned down."""
+    detail = _blurred(pictures, FINE) - _blurred(pictures, COARSE)
     detail = detail.sign() * detail.abs().sqrt()
     return F.normalize(detail.flatten(1), dim=1).view_as(detail)
+
+
+def _blurred(pictures: Tensor, share: float) -> Tensor:
+    places = torch.arange(side := pictures.shape[-1])
+    weights = (-((places[:, None] - places) / (share * side)).square() / 2).softmax(1)
+    return weights @ pictures @ weights.T

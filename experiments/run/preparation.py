@@ -21,6 +21,7 @@ from flrsp.errors import BadInputError
 from flrsp.experiments.run.initial_model import initial_model
 from flrsp.model.batchnorm import batchnorms
 from flrsp.model.build import build, describe, usual_size
+from flrsp.model.head import lies_in_head, spelled_out
 from flrsp.model.layout import Layout
 from flrsp.model.names import require_known_model
 from flrsp.plugins import find_plugin
@@ -93,12 +94,14 @@ def prepare(settings: Settings, resuming: bool = False) -> Prepared:
     image_size = settings.image_size or (dataset.side if dataset and not fixed else usual)
     spec = describe(settings, len(classes), image_size)
     model, notes = initial_model(settings, spec, resuming)
-    lr = settings.lr or default_lr(settings, bool(batchnorms(model)))
+    settings = settings.but({"frozen": spelled_out(settings.frozen, model)})
+    layout = Layout.of(model, settings.frozen, settings.batchnorm)
+    only_the_head = lies_in_head(model, list(layout.trained))
+    lr = settings.lr or default_lr(settings, bool(batchnorms(model)), only_the_head)
     settings = settings.but({"image-size": image_size, "lr": lr * settings.lr_scale, "lr-scale": 1})
     job = Job.of(settings, spec, classes)
     if settings.dp_epsilon and dataset and not settings.on_sites:
         mechanism(job.training, len(dataset.train))  # refuses a budget that no noise can meet
-    layout = Layout.of(model, settings.frozen, settings.batchnorm)
     about_data = short_form(dataset) if dataset else []
     return Prepared(settings, job, dataset, model, layout, about_data + notes)
 

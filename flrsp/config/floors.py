@@ -6,7 +6,7 @@ from flrsp.config.training import Training
 
 MARGIN = 4
 """Over the largest update that has given a picture away."""
-LARGEST_LEAK = {"fedsgd": 512, "fedavg": 1536, "fedavg with sgd": 4096}
+LARGEST_LEAK = {"fedsgd": 2048, "fedavg": 1536, "fedavg with sgd": 4096}
 FLOORS = {kind: MARGIN * images for kind, images in LARGEST_LEAK.items()}
 ADAMW_MEMORY = 10
 """The steps that AdamW's momentum of 0.9 averages over."""

@@ -8,11 +8,13 @@ from flrsp.config.key_values import Count, Items, KeyValues, Names, Positive, Wh
 from flrsp.config.model_spec import MAX_SIDE, Arguments
 from flrsp.config.reading import Bands, Labelling, PixelRange
 from flrsp.config.site import MAX_SITES
-from flrsp.config.training import Training
+from flrsp.config.training import BACKBONE, Training
 from flrsp.plugins import is_plugin
 
 Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
 Device = Literal["auto", "cpu", "cuda"]
+DP_FINE_TUNING = {"frozen": BACKBONE, "batch-size": 256}
+"""Noise swamps more than a head. docs/method.md says how these were tuned."""
 EVALUATIONS = 20
 """In a run, unless `eval-every` says otherwise: enough to draw a curve."""
 
@@ -107,6 +109,16 @@ class Settings(Training, DataAndModel):
         if isinstance(values, dict) and values.get("sites"):
             return {"clients": len(split_items(values["sites"]))} | values
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fine_tune_a_head_under_dp(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not values.get("dp-epsilon"):
+            return values
+        start = DataAndModel.parse(
+            {k: values.get(k, "") for k in ("pretrained", "initial-weights")}
+        )
+        return DP_FINE_TUNING | values if start.pretrained or start.initial_weights else values
 
     @model_validator(mode="after")
     def _sealable(self) -> Self:

@@ -8,11 +8,14 @@ from flrsp.config.defences import DefenceSettings
 from flrsp.config.key_values import Count, Names, Positive, Real, Share, Whole
 from flrsp.rounding import ceil_div
 
+BACKBONE = "backbone"
+
 
 class Training(DefenceSettings):
     dp_epsilon: Annotated[Positive, Field(le=10_000)] | None = None
     """Train with example-level DP-SGD, spending this budget over the whole run. It implies
-    `batchnorm=frozen`. Unset: no DP."""
+    `batchnorm=frozen`. From trained weights, `frozen` is then `backbone` and `batch-size` 256,
+    unless they are set. Unset: no DP."""
     dp_delta: Annotated[Positive, Field(lt=1)] = 1e-5
     """The delta of the DP guarantee. Keep it well below one over a client's images."""
     dp_clip: Positive = 1.0
@@ -33,7 +36,8 @@ class Training(DefenceSettings):
 
     frozen: Names = ()
     """Tensors that are never trained or shared: names, modules or `*` patterns. A leading `!`
-    exempts, so `*,!head` trains only the head."""
+    exempts, so `*,!head` trains only `head`, and `!*` everything. `backbone` is all but the
+    classifier."""
     batchnorm: Literal["train", "frozen"] = "train"
     """`frozen` normalises with the stored statistics and neither updates nor shares them."""
     local_epochs: Annotated[Count, Field(le=1000)] = 1

@@ -28,7 +28,7 @@ def sites(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"algorithm": "fedsgd", "batch-size": 1}, "needs 2,048 distinct images"),
+        ({"algorithm": "fedsgd", "batch-size": 1}, f"needs {FLOORS['fedsgd']:,} distinct images"),
         ({"mask-rate": 0}, "below this site's min-mask-rate"),
         ({"dp-epsilon": 1000}, "without DP of epsilon 8"),
         ({"dp-epsilon": 8, "dp-delta": 0.5}, "without DP of epsilon 8"),
