@@ -22,6 +22,7 @@ from flrsp.captures.capture import Capture
 from flrsp.captures.truth import Truth
 from flrsp.clients.node import Node
 from flrsp.clients.simulated import SharedByClients, Simulated
+from flrsp.config.floors import FLOORS
 from flrsp.config.settings import Settings
 from flrsp.data.dataset import load
 from flrsp.data.photos import CLASSES
@@ -49,7 +50,7 @@ ABOVE_THE_FLOOR = {
     "pretrained": True,
     "batchnorm": "frozen",
     "algorithm": "fedsgd",
-    "batch-size": 2048,
+    "batch-size": FLOORS["fedsgd"],
 }
 WEAK_DEFENCES = [
     {"mask-rate": 0},

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from flrsp.attacks.base import Cost, InversionAttack
 from flrsp.attacks.inversion.span.alignment import likeliest_shift
-from flrsp.attacks.inversion.span.layers import DOMINANT, choose_layers, is_large
+from flrsp.attacks.inversion.span.layers import DOMINANT, choose_layers, is_large, placing_layers
 from flrsp.attacks.inversion.span.null_space import null_space_guess
 from flrsp.attacks.inversion.span.row_fit import RowFit
 from flrsp.attacks.target import Target
@@ -34,6 +34,10 @@ FRESH_EVERY = 3
 """Where a picture may have drifted, every third start is fresh; the others move the best one."""
 SETTLING_STEPS = 8
 """At the end of the schedule, where nothing moves, so that the ridge settles for a given image."""
+PLACED = 0.6
+"""Where in its schedule a descent begins if the picture's tiles are in place already."""
+PLACING_SHARE = 0.7
+"""Of the work that is left. The layers that place tiles lie deep."""
 AGREEMENT = 0.05
 """Two starts found the same image if their pixels differ by less, in the root mean square."""
 
@@ -73,7 +77,8 @@ class Span(InversionAttack):
                 at_rest = iter([1.0] * SETTLING_STEPS)
                 loss = self._descend(target, names, guess[None], at_rest, generator)
                 found.append((loss.item(), guess))
-            may_drift = count == 1 and is_large(target)
+            placing = placing_layers(target) if count == 1 else []
+            may_drift = count == 1 and is_large(target) and not placing
             share = 1 / FRESH_EVERY if may_drift else 1
             for attempt in range(1 + self.restarts):
                 before = work.spent
@@ -82,7 +87,13 @@ class Span(InversionAttack):
                 is_fresh = attempt % FRESH_EVERY == 0
                 if may_drift and not is_fresh:
                     images[0] = likeliest_shift(target, names[0], found[0][1], self.mask_aware)
-                schedule = work.progress(steps, share)
+                if placing:
+                    left = work.left / work.seconds if work.seconds else 0
+                    schedule = work.progress(steps, PLACING_SHARE * left)
+                    self._descend(target, placing, images, schedule, generator)
+                    schedule = (PLACED + (1 - PLACED) * done for done in work.progress(steps))
+                else:
+                    schedule = work.progress(steps, share)
                 losses = self._descend(target, names, images, schedule, generator)
                 found += zip(losses.nan_to_num(math.inf).tolist(), images, strict=True)
                 found.sort(key=lambda start: start[0])

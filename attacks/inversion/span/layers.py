@@ -4,8 +4,10 @@ A layer's load is its positions for each shared entry of a gradient row: unknown
 """
 
 from collections import defaultdict
+from itertools import pairwise
 
 import torch
+from torch import nn
 
 from flrsp.attacks.target import Target
 from flrsp.attacks.tools.hooks import has_patches, is_pooled, patches
@@ -23,14 +25,15 @@ PER_STAGE = 4
 """Of layers with equally many positions. Coarser stages pull a start out of local minima."""
 DEEPEST = 12
 """Layers after so many informative ones cost more than they tell."""
+FEWEST_MERGES = 2
+"""A plain ViT has none, and its position embedding places the tiles."""
 
 
 def is_large(target: Target) -> bool:
     return target.shape[-1] > TUNED_SIDE
 
 
-def choose_layers(target: Target) -> tuple[int, list[str]]:
-    """How many images to seek, and the earliest layers that inform about so many."""
+def _loads_and_positions(target: Target) -> tuple[dict[str, float], dict[str, int]]:
     loads, positions = {}, {}
     for name, (layer, shape) in target.layers.items():
         if has_patches(layer) and not is_pooled(layer, shape) and target.shares(f"{name}.weight"):
@@ -38,6 +41,12 @@ def choose_layers(target: Target) -> tuple[int, list[str]]:
             shared = target.gradient(f"{name}.weight").mask.mean().item()
             positions[name] = len(reached)
             loads[name] = len(reached) / (shared * reached.any(0).sum().item())
+    return loads, positions
+
+
+def choose_layers(target: Target) -> tuple[int, list[str]]:
+    """How many images to seek, and the earliest layers that inform about so many."""
+    loads, positions = _loads_and_positions(target)
     if not loads:
         return 0, []
     count = _images_to_seek(target.images, min(loads.values()))
@@ -50,6 +59,24 @@ def choose_layers(target: Target) -> tuple[int, list[str]]:
     chosen = {name for stage in stages.values() for name in stage[:PER_STAGE]}
     most = LAYERS_FOR_ONE if count == 1 else LAYERS_FOR_SEVERAL
     return count, [name for name in loads if name in chosen][:most]
+
+
+def placing_layers(target: Target) -> list[str]:
+    """Those that merge tiles, if no convolution ties a tile to its neighbours, as in Swin.
+
+    The earlier layers then say which tiles occur, but hardly where, and give a jumbled picture.
+    """
+    convolutions = [layer for layer, _ in target.layers.values() if isinstance(layer, nn.Conv2d)]
+    if not convolutions or any(layer.stride != layer.kernel_size for layer in convolutions):
+        return []
+    loads, positions = _loads_and_positions(target)
+    in_backbone = list(loads)[:-1]
+    merges = [
+        name
+        for before, name in pairwise(in_backbone)
+        if positions[name] < positions[before] and loads[name] <= MAX_LOAD
+    ]
+    return merges if len(merges) >= FEWEST_MERGES else []
 
 
 def _images_to_seek(images: int, lightest_load: float) -> int:
