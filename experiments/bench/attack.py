@@ -37,7 +37,7 @@ or do not apply to these models."""
 def audit(scratch: Path) -> Iterator[Comparison]:
     """One undefended photograph on a pretrained model."""
     yield _compare("resnet34", 32, Span(), 5, ITS_BEST[:1])
-    yield _compare("resnet34", 224, Peel(), 15, ITS_BEST)
+    yield _compare("resnet34", 224, Peel(), 20, ITS_BEST)
     yield _compare("vit_small_patch16_224", 224, April(), 5, ITS_BEST)
 
 

@@ -1,4 +1,7 @@
+from functools import partial
+
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -76,3 +79,10 @@ def test_a_masked_photograph_is_rebuilt(device):
 )
 def test_it_leaves_the_budget_to_others_where_it_cannot_work(case):
     assert not Peel().applies(Target(capture_of(**case, side=72)[0], CPU))
+
+
+@pytest.mark.parametrize("mask_rate", [0, 0.2, 0.5])
+def test_more_shared_values_do_not_lead_the_chain_past_what_it_can_solve(mask_rate):
+    resnet = partial(timm.create_model, "resnet18", num_classes=10, zero_init_last=False)
+    capture, _ = capture_of(resnet, side=224, mask_rate=mask_rate)
+    assert Chain(Target(capture, CPU)).links[-1].name == "layer3.0.conv1"

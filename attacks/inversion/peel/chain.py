@@ -16,6 +16,9 @@ from flrsp.attacks.work import Work
 # These were found by trial on test photographs.
 MAX_LOAD = 0.45
 """A layer's input values for each shared entry of its gradient."""
+MOST_POSITIONS = 2
+"""For each output channel, in a link whose slopes are only predicted. With more, the gradient
+mixes the positions too much to tell them apart."""
 FIRST_STEPS, STEPS = 150, 40
 FIRST_SHARE, SHARE = 0.1, 0.04
 """Of the work, at most: for each search from a rough guess, and for each further layer."""
@@ -36,9 +39,11 @@ class Chain:
                 continue
             if self.links and link.feeds is not self.links[-1].reads:
                 break
-            self.links.append(link)
             if self._load(link) > MAX_LOAD:
+                if link.output.shape[2:].numel() <= MOST_POSITIONS * link.layer.out_channels:
+                    self.links.append(link)
                 break
+            self.links.append(link)
 
     def solve(self, work: Work) -> Tensor:
         """The input of the earliest link."""
