@@ -72,12 +72,28 @@ def finding_of(lines: list[Line]) -> str:
     elif trained:
         sentences.append(f"Accuracy is {accuracy_of(trained[0])}%.")
     if audited := [line for line in lines if line.figures["verdict"]]:
-        leaking = sum("leaks" in line.column("verdict") for line in audited)
-        clean = sum(set(line.column("verdict")) == {"no-leak-found"} for line in audited)
-        sentences.append(
-            f"The audit found a leak in {leaking} of {len(audited)} rows, none in {clean}, and "
-            f"could not tell in {len(audited) - leaking - clean}."
-        )
+        sentences.append(_audit_finding(audited))
     if edges := sum(line.at_edge for line in lines):
         sentences.append(f"In {edges} of the rows the best tuning is at the edge of its axis.")
     return " ".join(sentences) or "No cell has finished."
+
+
+def _audit_finding(lines: list[Line]) -> str:
+    leaking = sum("leaks" in line.column("verdict") for line in lines)
+    clean = sum(set(line.column("verdict")) == {"no-leak-found"} for line in lines)
+    counts = {
+        "found a leak": leaking,
+        "found no leak": clean,
+        "could not tell": len(lines) - leaking - clean,
+    }
+    said = [
+        what if count == len(lines) else f"{what} in {count} of {len(lines)} rows"
+        for what, count in counts.items()
+        if count
+    ]
+    pictures, updates = (
+        sum(line.figures[key] for line in lines)
+        for key in ("pictures_recognised", "updates_attacked")
+    )
+    rebuilt = f" Pictures came back from {pictures} of {updates} updates." if pictures else ""
+    return f"The audit {', and '.join(said)}.{rebuilt}"
