@@ -9,7 +9,6 @@ from functools import partial
 from statistics import median
 
 import torch
-from torch import nn
 
 from flrsp.attacks.inversion.matching import GradientMatching
 from flrsp.attacks.target import Target
@@ -21,6 +20,7 @@ from flrsp.config.settings import Settings
 from flrsp.defences.chain import Chain
 from flrsp.experiments.audit.scoring import ssim
 from flrsp.experiments.run.preparation import prepare
+from flrsp.experiments.study.convnet import convnet
 from flrsp.memory import reuse_memory
 from flrsp.model.network import Network
 from flrsp.seeds import stream
@@ -28,16 +28,6 @@ from flrsp.tensors import pick_device
 
 IMAGES = 3
 CASES = ((0, False), (0.5, False), (0.5, True))
-
-
-def convnet() -> nn.Module:
-    """Eight untrained 3 x 3 convolutions and two poolings, after Geiping et al. (2020)."""
-    widths, layers = (3, 32, 64, 64, 128, 128, 128, 128, 128), list[nn.Module]()
-    for depth in range(8):
-        inputs, outputs = widths[depth : depth + 2]
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
-        layers += [nn.MaxPool2d(3)] if depth in (5, 7) else []
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(9 * 128, 10))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ LEAK_CHANCE = 0.001
 """Scores leak if guessing would rank the members so high less often than this."""
 DOUBT_CHANCE = 0.05
 """Up to here it is too near to call."""
+HARMLESS_AUC = 0.55
+"""The least that 500 members and 500 others can usually tell from chance."""
 TOP = 0.05
 """The share of the candidates in which a few exposed members show, while the rest stay hidden."""
 CONFIDENCE = 0.95
@@ -40,6 +42,10 @@ class Ranking:
     @property
     def too_near_to_call(self) -> bool:
         return LEAK_CHANCE <= self.chance < DOUBT_CHANCE
+
+    @property
+    def may_hide_a_leak(self) -> bool:
+        return self.auc_interval[1] > HARMLESS_AUC
 
 
 def rank(members: np.ndarray, others: np.ndarray) -> Ranking:

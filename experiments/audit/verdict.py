@@ -74,7 +74,10 @@ class Audit:
             return ""
         if any(result.ranking.too_near_to_call for result in own):
             return "its members rank a little high, also after more work; capture more rounds"
-        return finding.membership[0].weakness
+        weakness = finding.membership[0].weakness
+        if not weakness and any(each.ranking.may_hide_a_leak for each in finding.membership):
+            return "its candidates are too few to rule out a slight leak of membership"
+        return weakness
 
     def images_verdict(self, finding: Finding) -> Verdict:
         if finding.pictures_leak:

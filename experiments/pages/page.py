@@ -34,14 +34,21 @@ def _data_uri(kind: str, file: io.BytesIO) -> str:
 
 
 def blank_chart(title: str, x_label: str, grid: bool = True) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.4, 3.1), layout="constrained")
-    axes = figure.subplots()
-    axes.set_title(title, loc="left", fontsize=11, parse_math=False)
-    axes.set_xlabel(x_label)
-    if grid:
-        axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
+    figure, (axes,) = blank_panels(title, [x_label], grid)
     return figure, axes
+
+
+def blank_panels(title: str, x_labels: list[str], grid: bool = True) -> tuple[Figure, list[Axes]]:
+    """Side by side, with one vertical scale."""
+    figure = Figure(figsize=(2.4 + 2 * len(x_labels), 3.1), layout="constrained")
+    panels = list(figure.subplots(ncols=len(x_labels), sharey=True, squeeze=False)[0])
+    panels[0].set_title(title, loc="left", fontsize=11, parse_math=False)
+    for axes, x_label in zip(panels, x_labels, strict=True):
+        axes.set_xlabel(x_label)
+        if grid:
+            axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
 
 
 @contextmanager

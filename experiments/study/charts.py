@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flrsp.experiments.pages.page import blank_chart
+from flrsp.experiments.pages.page import blank_chart, blank_panels
 from flrsp.experiments.run.report import series
 from flrsp.experiments.study.summary import Line
 
@@ -17,6 +17,7 @@ MOST_NAMED = 24
 LONGEST_NAME = 44
 MARKERS = "os^"
 INCHES_A_NAME = 0.19
+ACCURACY, UPLOAD = "test accuracy (%)", "one upload (MB)"
 
 
 def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
@@ -27,10 +28,13 @@ def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
         yield "accuracy", _curves(trained)
     if audited:
         yield "leakage", _leakage(audited)
-    if both := [line for line in trained if line.column("ssim")]:
-        yield "trade-off", _trade_off(both, "ssim", "leakage", "SSIM of the strongest attack")
-    if len({line.figures["bytes_an_upload"] for line in trained}) > 1:
-        yield "upload", _trade_off(trained, "bytes_an_upload", "upload size", "bytes", "log")
+    if both := [line for line in trained if line.column("ssim") or _is_sealed(line)]:
+        yield "trade-off", _trade_off(both)
+    elif len({line.figures["bytes_an_upload"] for line in trained}) > 1:
+        figure, axes = blank_chart("Accuracy against upload size", UPLOAD)
+        _accuracy_against(axes, trained, _megabytes(trained))
+        axes.set(ylabel=ACCURACY, xscale="log")
+        yield "upload", _with_names(figure, axes, trained)
 
 
 def _curves(lines: list[Line]) -> Figure:
@@ -65,15 +69,34 @@ def _leakage(lines: list[Line]) -> Figure:
     return figure
 
 
-def _trade_off(lines: list[Line], key: str, what: str, unit: str, scale: str = "linear") -> Figure:
-    figure, axes = blank_chart(f"Accuracy against {what}", unit)
-    for number, line in enumerate(lines):
-        x, y = line.figures[key], 100 * line.figures["accuracy"]
-        axes.plot(x, y, _marker(number), color=f"C{number}")
-        accuracies = 100 * np.array(line.column("accuracy"))
-        axes.vlines(x, accuracies.min(), accuracies.max(), f"C{number}", linewidth=1)
-    axes.set(ylabel="test accuracy (%)", xscale=scale)
-    return _with_names(figure, axes, lines)
+def _trade_off(lines: list[Line]) -> Figure:
+    """A sealed update has nothing to attack, and stands at 0."""
+    figure, (leakage, upload) = blank_panels(
+        "Accuracy against leakage and upload size",
+        ["SSIM of the strongest attack\n(filled: a picture was recognised)", UPLOAD],
+    )
+    _accuracy_against(leakage, lines, [line.figures["ssim"] or 0 for line in lines])
+    _accuracy_against(upload, lines, _megabytes(lines))
+    leakage.set(ylabel=ACCURACY, xlim=(min(-0.05, leakage.get_xlim()[0]), 1.05))
+    upload.set(xscale="log")
+    return _with_names(figure, leakage, lines)
+
+
+def _accuracy_against(axes: Axes, lines: list[Line], places: list[float]) -> None:
+    for number, (line, x) in enumerate(zip(lines, places, strict=True)):
+        accuracies, colour = 100 * np.array(line.column("accuracy")), f"C{number}"
+        hollow = line.figures["verdict"] and not line.figures["pictures_recognised"]
+        fill = "none" if hollow else "full"
+        axes.plot(x, accuracies.mean(), _marker(number), color=colour, fillstyle=fill)
+        axes.vlines(x, accuracies.min(), accuracies.max(), colour, linewidth=1)
+
+
+def _megabytes(lines: list[Line]) -> list[float]:
+    return [line.figures["bytes_an_upload"] / 1e6 for line in lines]
+
+
+def _is_sealed(line: Line) -> bool:
+    return any(seed.findings and seed.findings.sealed for seed in line.seeds)
 
 
 def _marker(number: int) -> str:

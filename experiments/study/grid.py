@@ -40,6 +40,8 @@ class Part(KeyValues):
     """Audit round 1 of the simulated clients, and train nothing."""
     tune: str = ""
     """An axis to search for the point that does best on validation images."""
+    baseline: str = ""
+    """The name of a point on an axis. The accuracy of the others is compared with it."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Cell:
     audit: AuditOptions | None
     check: bool
     tune: str = ""
+    baseline: tuple[str, str] | None = None
+    """An axis, and the point on it to compare with."""
 
     @cached_property
     def id(self) -> str:
@@ -101,6 +105,7 @@ def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterat
     _require_true_labels(part, axes, overrides)
     if part.tune and (part.tune not in part.grid or part.tune == "seed" or part.check):
         raise BadInputError(f"In '{part.name}', tune must name an axis of cells that train.")
+    baseline = _baseline(part, axes)
     for points in product(*axes.values()):
         values = common | part.settings
         for _, changes in points:
@@ -115,7 +120,20 @@ def _expand(part: Part, common: Table, overrides: Table, folder: Path) -> Iterat
             settings = settings.but({"capture-rounds": settings.rounds})
         labels = {axis: label for axis, (label, _) in zip(axes, points, strict=True)}
         labels = {axis: label for axis, label in labels.items() if axis not in ("seed", SEEDS)}
-        yield Cell(part.name, labels, settings, audit, part.check, part.tune)
+        yield Cell(part.name, labels, settings, audit, part.check, part.tune, baseline)
+
+
+def _baseline(part: Part, axes: dict[str, list[Point]]) -> tuple[str, str] | None:
+    if not part.baseline:
+        return None
+    compared = [axis for axis in part.grid if axis not in (part.tune, "seed")]
+    found = [axis for axis in compared if part.baseline in dict(axes[axis])]
+    if len(found) != 1:
+        raise BadInputError(
+            f"In '{part.name}', baseline must name a point on exactly one axis that is not tuned. "
+            f"'{part.baseline}' is on {len(found)}."
+        )
+    return found[0], part.baseline
 
 
 def _require_true_labels(part: Part, axes: dict[str, list[Point]], overrides: Table) -> None:

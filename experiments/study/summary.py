@@ -25,6 +25,7 @@ class Line:
     """The point of the part's `tune` axis that did best on the validation images."""
     at_edge: bool = False
     """Whether that was the axis's first or last, so that a better one may lie beyond it."""
+    baseline: "Line | None" = None
 
     @property
     def name(self) -> str:
@@ -32,6 +33,12 @@ class Line:
 
     def column(self, key: str) -> list[Any]:
         return [value for seed in self.seeds if (value := seed.summary[key]) is not None]
+
+    def differences(self) -> list[float]:
+        """Accuracy less the baseline's, seed by seed: both then have the same images and start."""
+        pairs = zip(self.seeds, self.baseline.seeds if self.baseline else [], strict=False)
+        both = [(ours.summary["accuracy"], theirs.summary["accuracy"]) for ours, theirs in pairs]
+        return [ours - theirs for ours, theirs in both if None not in (ours, theirs)]
 
     @cached_property
     def figures(self) -> dict[str, Any]:
@@ -42,6 +49,8 @@ class Line:
             **{key: mean(values) if (values := self.column(key)) else None for key in means},
             "accuracy_deviation": stdev(accuracies) if len(accuracies) > 1 else None,
             "accuracy_margin": margin(accuracies),
+            "difference": mean(differences) if (differences := self.differences()) else None,
+            "difference_margin": margin(differences),
             **{key: median(values) if (values := self.column(key)) else None for key in MEDIANS},
             **{key: sum(self.column(key)) for key in ("updates_attacked", "pictures_recognised")},
             "verdict": ", ".join(
@@ -63,7 +72,18 @@ def summarise(outcomes: list[Outcome]) -> dict[str, list[Line]]:
     parts = defaultdict(list)
     for row in rows_of(outcomes):
         parts[row.points[0][0].folder.cell.part].append(_line(row))
+    for lines in parts.values():
+        _link_baselines(lines)
     return dict(parts)
+
+
+def _link_baselines(lines: list[Line]) -> None:
+    by_labels = {tuple(line.labels.items()): line for line in lines}
+    for line in lines:
+        if baseline := line.seeds[0].folder.cell.baseline:
+            axis, point = baseline
+            if line.labels[axis] != point:
+                line.baseline = by_labels[tuple((line.labels | {axis: point}).items())]
 
 
 def _line(row: Row) -> Line:

@@ -60,6 +60,16 @@ def test_the_bound_on_epsilon_is_near_but_below_that_of_laplace_noise(epsilon):
     assert np.median(bounds) > 0.4 * epsilon
 
 
+@pytest.mark.parametrize(
+    ("count", "shift", "doubtful"), [(500, 0, False), (500, 0.025, True), (100, 0, True)]
+)
+def test_a_ranking_that_shows_nothing_may_still_hide_a_leak(count, shift, doubtful):
+    others = np.linspace(0, 1, count)
+    ranking = rank(others + shift, others)
+    assert not ranking.leaks
+    assert ranking.may_hide_a_leak == doubtful
+
+
 def test_knowing_the_class_is_no_leak():
     generator, scores = np.random.default_rng(0), {}
     for number in range(600):

@@ -54,6 +54,7 @@ def test_parts_inherit_and_words_override(tmp_path):
         ("grid.kind = [{ name = 'a' }, { name = 'a', lr = 2 }]", "two points called a"),
         ("tune = 'lr'", "tune must name an axis"),
         ("tune = 'lr'\ngrid.lr = [1, 2]", "tune needs validation"),
+        ("baseline = 'plain'\ngrid.lr = [1, 2]", "'plain' is on 0"),
         ("seed = [1]", "Did you mean 'seeds'"),
         (f"grid.rounds = {list(range(1, 200))}\ngrid.clients = {list(range(1, 200))}", "39,601"),
     ],

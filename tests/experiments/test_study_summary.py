@@ -18,6 +18,7 @@ STUDY = r"""
 name = "../a b"
 seeds = [0, 1, 2]
 tune = "lr-scale"
+baseline = "masked"
 settings.validation = 0.1
 grid.method = [{ name = '[x] $\input{a}_%', mask-rate = 0 }, { name = "masked", mask-rate = 0.5 }]
 grid.lr-scale = [1, 2, 4]
@@ -55,6 +56,13 @@ def test_tuning_looks_only_at_validation_and_seeds_give_an_interval(outcomes, tm
     students_t = 4.303  # from a table, for 95% and two degrees of freedom
     assert float(plain["accuracy_margin"]) == pytest.approx(students_t * 0.01 / 3**0.5, rel=1e-3)
     assert [float(row["bytes_an_upload"]) for row in (plain, masked)] == [2e6, 1e6]
+
+
+def test_a_difference_pairs_the_seeds(outcomes):
+    (plain, masked), *_ = summarise(outcomes).values()
+    assert plain.figures["difference"] == pytest.approx(0.2)
+    assert plain.figures["difference_margin"] == pytest.approx(0)  # a seed moves both alike
+    assert masked.figures["difference"] is None
 
 
 @pytest.mark.parametrize(
