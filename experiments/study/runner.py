@@ -12,13 +12,13 @@ import torch
 from flrsp.config.document import Document
 from flrsp.experiments.audit.auditor import OnProgress
 from flrsp.experiments.runtime.environment import short_temp
+from flrsp.experiments.study.agenda import Agenda
 from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.grid import Cell
 from flrsp.experiments.study.lane import Lane
 from flrsp.experiments.study.report import write_study_report
 from flrsp.experiments.study.results import Outcome, write_csv
 from flrsp.experiments.study.summary import summarise, write_summary
-from flrsp.experiments.study.tuning import rows_of
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
@@ -42,20 +42,16 @@ def run_study(
         if (out / MARKER).exists():  # release 0.1.0 wrote none
             read_document(out / MARKER, StudyFolder)
         write_document(out / MARKER, StudyFolder())
-        outcomes = list(map(Outcome.read, folders))  # refuses a damaged file before the long work
-        tried: set[Path] = set()
+        # Reading refuses a damaged file before the long work.
+        agenda = Agenda(list(map(Outcome.read, folders)))
+        largest = max((cell.settings for cell in cells), key=lambda settings: settings.clients)
+        lane = Lane(largest, max(1, torch.get_num_threads() // jobs), ray, jobs)
         try:
-            while True:  # a tuned axis is searched in stages
-                needed = {each.folder.path: each.folder for each in _needed(outcomes, tried)}
-                waiting = [f for path, f in needed.items() if not f.finished and path not in tried]
-                if not waiting:
-                    break
-                _run_all(waiting, len(needed), jobs, on_progress, ray)
-                tried.update(folder.path for folder in waiting)
-                outcomes = list(map(Outcome.read, folders))
+            _run_all(agenda, lane, on_progress)
         finally:
             outcomes = list(map(Outcome.read, folders))
-            parts, outcomes = summarise(outcomes), _needed(outcomes, tried)
+            parts = summarise(outcomes)
+            outcomes = [each for each in outcomes if each.folder.path in agenda.needed]
             write_csv(outcomes, out / RESULTS)
             write_summary(parts, out / SUMMARY)
             write_study_report(outcomes, parts, out)
@@ -64,29 +60,19 @@ def run_study(
     return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in failed.values()]
 
 
-def _needed(outcomes: list[Outcome], tried: set[Path]) -> list[Outcome]:
-    def has_ended(outcome: Outcome) -> bool:
-        return outcome.folder.finished or outcome.folder.path in tried
-
-    needed = {id(each) for row in rows_of(outcomes) for each in row.needed(has_ended)}
-    return [outcome for outcome in outcomes if id(outcome) in needed]
-
-
-def _run_all(
-    folders: list[CellFolder], total: int, jobs: int, on_progress: OnProgress, ray: str | None
-) -> None:
-    waiting = list(folders)
-    largest = max((folder.cell.settings for folder in folders), key=lambda each: each.clients)
-    lane = Lane(largest, max(1, torch.get_num_threads() // jobs), ray, jobs)
+def _run_all(agenda: Agenda, lane: Lane, on_progress: OnProgress) -> None:
+    waiting, needed = agenda.waiting, agenda.needed
     processes: dict[Connection, BaseProcess] = {}
     running: dict[Connection, CellFolder] = {}
     try:
         while waiting or running:
-            if waiting and len(running) < jobs:
-                on_progress(total - len(waiting) - len(running), total, str(waiting[0].cell))
+            if waiting and len(running) < lane.jobs:
+                on_progress(
+                    len(needed) - len(waiting) - len(running), len(needed), str(waiting[0].cell)
+                )
                 idle = processes.keys() - running.keys()
                 pipe = idle.pop() if idle else _start(lane, processes)
-                folder = running[pipe] = waiting.pop(0)
+                folder = running[pipe] = waiting.popleft()
                 folder.path.mkdir(exist_ok=True)
                 folder.error.unlink(missing_ok=True)
                 with suppress(OSError):  # a lane that has died is noticed below
@@ -95,10 +81,15 @@ def _run_all(
             ended = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ended]:
                 folder = running.pop(pipe)
-                if not _has_answered(pipe) or not waiting:
+                if not _has_answered(pipe):
                     pipe.close()
                     _reap(processes.pop(pipe), folder)
-        on_progress(total, total, "")
+                agenda.end(folder)
+        for pipe in processes:
+            pipe.close()
+        for process in processes.values():
+            process.join()
+        on_progress(len(needed), len(needed), "")
     finally:
         for process in processes.values():
             process.kill()

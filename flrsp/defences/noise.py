@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flrsp.defences.draft import Draft
+from flrsp.seeds import torch_seed
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Noise:
     def __call__(self, draft: Draft, generator: np.random.Generator) -> Draft:
         trained = draft.trained
         norm = torch.linalg.vector_norm(trained, dtype=torch.float64).item()
-        noise = torch.from_numpy(generator.standard_normal(len(trained), np.float32))
         size = self.multiple * norm / math.sqrt(len(trained))
-        return draft.with_trained(trained + size * noise.to(trained.device))
+        return draft.with_trained(trained + size * _standard_normal(trained, generator))
+
+
+def _standard_normal(like: Tensor, generator: np.random.Generator) -> Tensor:
+    if like.is_cuda:
+        source = torch.Generator(like.device).manual_seed(torch_seed(generator))
+        return torch.empty_like(like).normal_(generator=source)
+    return torch.from_numpy(generator.standard_normal(len(like), np.float32))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from flrsp.experiments.study.agenda import Agenda
 from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.grid import read_study
 from flrsp.experiments.study.report import write_study_report
@@ -84,6 +85,21 @@ def test_the_search_walks_uphill_on_one_seed_and_then_runs_the_others(accuracies
     for _ in accuracies:
         ran.update([each.at for each in row.needed(lambda each: each.at in ran)])
     assert ran == {(place, 0) for place in tried} | {(best, 1)}
+
+
+def test_the_agenda_runs_each_needed_cell_once_and_finishes_a_row_first(outcomes, monkeypatch):
+    results = {each.folder.path: each for each in outcomes}
+    monkeypatch.setattr(Outcome, "read", lambda folder: results[folder.path])
+    for each in outcomes:
+        each.folder.run.report.unlink()
+    agenda, ran = Agenda([Outcome(each.folder, [], None) for each in outcomes]), []
+    while agenda.waiting:
+        folder = agenda.waiting.popleft()
+        ran.append((folder.cell.settings.lr_scale, folder.cell.settings.seed))
+        agenda.end(folder)
+    trials = [(2, 0), (1, 0), (4, 0)]
+    assert ran == [*trials, (2, 1), (2, 2), *trials, (4, 1), (4, 2)]
+    assert len(agenda.needed) == len(ran)
 
 
 def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
