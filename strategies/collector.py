@@ -55,7 +55,7 @@ class Collector:
             if isinstance(answer, str):
                 raise BadInputError(answer)
             update, weight = self._read(client, answer)
-            update.validate(len(self.total.numerator))
+            update.validate(self.total.size)
         except BadInputError as error:
             self.left_out[client] = str(error)
             log(WARNING, "Left out client %s: %s", client, error)

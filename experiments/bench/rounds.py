@@ -1,11 +1,13 @@
 """Benchmarks of whole rounds in simulation."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import product
 from pathlib import Path
 
 from flrsp.experiments.bench.comparison import Comparison
 from flrsp.experiments.bench.workloads import Workload, seconds
+from flrsp.experiments.run.simulator import Simulator
 
 RESNET, VIT = "resnet34", "vit_small_patch16_224"
 FEDSGD = {"model": RESNET, "algorithm": "fedsgd", "rounds": 20}
@@ -50,7 +52,9 @@ def gpu(scratch: Path) -> Iterator[Comparison]:
     for model, algorithm in product((RESNET, VIT), ("fedavg", "fedsgd")):
         changes = {"model": model, "algorithm": algorithm, "rounds": 6}
         job, work = Workload(scratch, changes), f"GPU {algorithm} round, {model}"
-        ours = seconds(job.ours())
-        yield from _beside_stock(work, job, ours)
-        fast = seconds(Workload(scratch, changes | {"fast-gpu": True}).ours())
-        yield Comparison(f"{work}, with `fast-gpu`", fast, "FLRSP without", ours)
+        graphed = Workload(scratch, changes | {"fast-gpu": True})
+        with closing(Simulator(job.settings)) as simulator:
+            plain, fast = (seconds(each.ours_on(simulator)) for each in (job, graphed))
+        stock = job.stock()
+        yield Comparison(work, plain, "stock Flower", stock)
+        yield Comparison(f"{work}, with `fast-gpu`", fast, "stock Flower", stock)

@@ -50,7 +50,10 @@ class Workload:
     def ours(self, on_round: OnRound = lambda row: None) -> list[Row]:
         components = IDLE_COMPONENTS if self.idle else {}
         with closing(Simulator(self.settings, components=components)) as simulator:
-            simulator.train(self.run, on_round)
+            return self.ours_on(simulator, on_round)
+
+    def ours_on(self, simulator: Simulator, on_round: OnRound = lambda row: None) -> list[Row]:
+        simulator.train(self.run, on_round)
         return self.run.metrics()[0][1:]
 
     def stock(self, tuned: bool = False) -> list[float]:

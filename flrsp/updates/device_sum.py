@@ -12,7 +12,8 @@ class DeviceSum(Sum):
     """For plain updates. It gives what `Sum` gives, bit for bit."""
 
     def __init__(self, size: int, device: torch.device):
-        super().__init__(size)
+        super().__init__(0)  # nothing on the host
+        self.size = size
         self._totals = torch.zeros(2, size, device=device)
         self._bits = torch.tensor([128, 64, 32, 16, 8, 4, 2, 1], dtype=torch.uint8, device=device)
 
@@ -24,6 +25,7 @@ class DeviceSum(Sum):
         numerator += torch.zeros_like(numerator).masked_scatter_(mask, values * weight)
         denominator.add_(mask, alpha=weight)
 
-    def mean(self, unbiased: int = 0, mask_rate: float = 0) -> np.ndarray:
-        self.numerator, self.denominator = (total.cpu().numpy() for total in self._totals)
-        return super().mean(unbiased, mask_rate)
+    def _divide(self, lightest: np.float32, unbiased: int, expected: np.float32) -> np.ndarray:
+        numerator, denominator = self._totals
+        denominator.clamp_(min=float(lightest))[:unbiased] = float(expected)
+        return numerator.div_(denominator).cpu().numpy()

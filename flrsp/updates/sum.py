@@ -24,7 +24,7 @@ class Sum:
 
     def __init__(self, size: int, sealed: bool = False):
         """Sealed words arrive weighted already, and are added modulo 2^32."""
-        self.sealed = sealed
+        self.size, self.sealed = size, sealed
         self.numerator: np.ndarray = np.zeros(size, np.uint32 if sealed else np.float32)
         # While every weight is 1 it is a count, and bytes are quicker to add than floats.
         self.denominator: np.ndarray = np.zeros(size, np.uint8)
@@ -56,7 +56,7 @@ class Sum:
     def with_numerator(self, opened: np.ndarray) -> "Sum":
         """Of a sealed sum: the plain one, given its opened numerator."""
         plain = copy(self)
-        plain.sealed, plain.numerator = False, opened
+        plain.size, plain.sealed, plain.numerator = len(opened), False, opened
         plain.denominator = self.denominator[: len(opened)]
         return plain
 
@@ -69,10 +69,13 @@ class Sum:
         weights = np.array(self._weights)
         if not weights.any():
             raise BadInputError("Every client's weight is 0, so there is nothing to average.")
-        # Only where nobody shared is it smaller than the lightest weight, and there 0 is divided.
-        lightest = weights[weights > 0].min().astype(self.denominator.dtype)
-        np.maximum(self.denominator, lightest, out=self.denominator)
-        self.numerator[:unbiased] /= weights.sum() * (1 - mask_rate)
+        expected = weights.sum() * (1 - mask_rate)
+        return self._divide(weights[weights > 0].min(), unbiased, expected)
+
+    def _divide(self, lightest: np.float32, unbiased: int, expected: np.float32) -> np.ndarray:
+        """Only where nobody shared is the denominator below `lightest`, and there 0 is divided."""
+        np.maximum(self.denominator, lightest.astype(self.denominator.dtype), out=self.denominator)
+        self.numerator[:unbiased] /= expected
         self.numerator[unbiased:] /= self.denominator[unbiased:]
         return self.numerator
 

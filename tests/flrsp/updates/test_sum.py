@@ -79,3 +79,13 @@ def test_counts_floats_and_a_device_give_the_same_sum(device, weights):
     by_hand = (shared * values).sum(0) / np.maximum(shared.sum(0), 1e-9)
     np.testing.assert_allclose(on_host, by_hand, atol=1e-5)
     np.testing.assert_array_equal(on_host, on_device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_gives_the_same_unbiased_sum(device):
+    generator, size = np.random.default_rng(0), 1003
+    update = update_of(generator.standard_normal(size), generator.random(size) < 0.7)
+    totals = Sum(size), DeviceSum(size, torch.device(device))
+    for total in totals:
+        total.add(update, 0.9)
+    np.testing.assert_array_equal(*(total.mean(500, 0.3) for total in totals))
