@@ -51,8 +51,7 @@ class Whitened(MembershipAttack):
 
     def score(self, target: Target, candidates: Candidates, work: Work) -> Tensor:
         views = VIEWS[: VIEWS_OF.get(target.recipe.settings.get("augment", ""))]
-        # A GPU would round convolutions to TF32, which is coarser than the step.
-        with halfway(target), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with halfway(target):
             step = self._step(target, candidates, work)
             uphill = moved(target, step)
             downhill = moved(target, {name: -change for name, change in step.items()})

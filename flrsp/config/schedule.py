@@ -13,6 +13,8 @@ def default_lr(settings: Settings, has_batchnorm: bool, only_the_head: bool) -> 
         return 0.03 if adaptive else 3.0 if settings.algorithm == "fedsgd" else 1.0
     if settings.dp_epsilon:  # clipping makes the gradient small, whatever the model
         return 1e-3 if adaptive else 0.1
+    if only_the_head and adaptive:
+        return 5e-3
     if has_batchnorm and settings.batchnorm == "train":  # which tolerates far larger steps
         return 2e-3 if adaptive else 0.05
     if settings.pretrained or settings.initial_weights:
