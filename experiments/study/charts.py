@@ -17,6 +17,8 @@ MOST_NAMED = 24
 LONGEST_NAME = 44
 MARKERS = "os^"
 INCHES_A_NAME = 0.19
+WIDEST_LINEAR = 30
+"""Of the largest upload over the smallest. Beyond it, a linear axis hides the small ones."""
 ACCURACY, UPLOAD = "test accuracy (%)", "one upload (MB)"
 
 
@@ -32,8 +34,8 @@ def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
         yield "trade-off", _trade_off(both)
     elif len({line.figures["bytes_an_upload"] for line in trained}) > 1:
         figure, axes = blank_chart("Accuracy against upload size", UPLOAD)
-        _accuracy_against(axes, trained, _megabytes(trained))
-        axes.set(ylabel=ACCURACY, xscale="log")
+        _accuracy_against_upload(axes, trained)
+        axes.set(ylabel=ACCURACY)
         yield "upload", _with_names(figure, axes, trained)
 
 
@@ -76,9 +78,8 @@ def _trade_off(lines: list[Line]) -> Figure:
         ["SSIM of the strongest attack\n(filled: a picture was recognised)", UPLOAD],
     )
     _accuracy_against(leakage, lines, [line.figures["ssim"] or 0 for line in lines])
-    _accuracy_against(upload, lines, _megabytes(lines))
+    _accuracy_against_upload(upload, lines)
     leakage.set(ylabel=ACCURACY, xlim=(min(-0.05, leakage.get_xlim()[0]), 1.05))
-    upload.set(xscale="log")
     return _with_names(figure, leakage, lines)
 
 
@@ -91,8 +92,12 @@ def _accuracy_against(axes: Axes, lines: list[Line], places: list[float]) -> Non
         axes.vlines(x, accuracies.min(), accuracies.max(), colour, linewidth=1)
 
 
-def _megabytes(lines: list[Line]) -> list[float]:
-    return [line.figures["bytes_an_upload"] / 1e6 for line in lines]
+def _accuracy_against_upload(axes: Axes, lines: list[Line]) -> None:
+    megabytes = [line.figures["bytes_an_upload"] / 1e6 for line in lines]
+    _accuracy_against(axes, lines, megabytes)
+    if max(megabytes) > WIDEST_LINEAR * min(megabytes):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
 
 
 def _is_sealed(line: Line) -> bool:
