@@ -67,7 +67,7 @@ def serve_run(
 def _global_model(run: RunFolder, job: Job, network: Network, roster: Roster) -> GlobalModel:
     if not job.sealed:
         first = network.weights.cpu().numpy().copy()
-        on_gpu = network.weights.is_cuda
+        on_gpu = roster.settings.fast_gpu and network.weights.is_cuda
         new_sum = partial(DeviceSum, device=network.device) if on_gpu else Sum
         return PlainModel(job, network.layout, first, Checkpoint(run.checkpoint), new_sum)
     history = History(run.sealed)
