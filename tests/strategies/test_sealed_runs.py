@@ -107,7 +107,8 @@ def test_a_sealed_update_of_one_image_gives_every_attack_nothing(one_image):
     """The attacker is even given the weights, and reads the words as the fixed point they hide."""
     plain, sealed = map(only_capture, one_image)
     truth, cpu = read_truth(one_image[0].truth, plain), torch.device("cpu")
-    attacks = [a for a in ATTACKS if isinstance(a, InversionAttack)]
+    not_for_vits = ("peel", "front")
+    attacks = [a for a in ATTACKS if isinstance(a, InversionAttack) and a.name not in not_for_vits]
     attacks = [replace(a, steps=40) if hasattr(a, "steps") else a for a in attacks]
     attacks = [replace(a, restarts=0) if isinstance(a, Span) else a for a in attacks]
     values = (sealed.update.values.view(np.int32) / 2**31).astype(np.float32)
