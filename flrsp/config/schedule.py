@@ -10,7 +10,7 @@ def default_lr(settings: Settings, has_batchnorm: bool, only_the_head: bool) -> 
     """A peak learning rate that trains this kind of model with this optimiser."""
     adaptive = settings.algorithm == "fedavg" and settings.optimizer == "adamw"
     if settings.dp_epsilon and only_the_head:
-        return 0.03 if adaptive else 3.0 if settings.algorithm == "fedsgd" else 1.0
+        return 0.01 if adaptive else 3.0 if settings.algorithm == "fedsgd" else 1.0
     if settings.dp_epsilon:  # clipping makes the gradient small, whatever the model
         return 1e-3 if adaptive else 0.1
     if only_the_head and adaptive:

@@ -49,6 +49,6 @@ def test_a_run_records_the_head_and_its_learning_rate(tmp_path):
     save_file(prepare(tiny({"model": "test_resnet"})).model.state_dict(), tmp_path / "first")
     job = {"model": "test_resnet", "dp-epsilon": 8, "initial-weights": str(tmp_path / "first")}
     head, whole = (prepare(Settings.parse(job | {"frozen": f})).settings for f in ("", "!*"))
-    assert (head.frozen, head.lr, whole.lr) == (("*", "!fc"), 0.03, 0.001)
+    assert (head.frozen, head.lr, whole.lr) == (("*", "!fc"), 0.01, 0.001)
     plain = prepare(Settings.parse(job | {"frozen": "backbone", "dp-epsilon": ""})).settings
     assert plain.lr == 0.005
