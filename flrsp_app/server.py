@@ -6,7 +6,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from flwr.superlink.grid import InMemoryGrid
 
-from flrsp.memory import reuse_memory
+from flrsp.memory import importing_quickly, reuse_memory
 
 app = ServerApp()
 
@@ -26,10 +26,11 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _simulate(grid: InMemoryGrid, context: Context) -> None:
-    from flrsp.experiments.run.run_config import open_run
-    from flrsp.experiments.run.simulation import Simulation
-    from flrsp.experiments.runtime.dispatch import engine
-    from flrsp.experiments.runtime.workers import Workers
+    with importing_quickly():
+        from flrsp.experiments.run.run_config import open_run
+        from flrsp.experiments.run.simulation import Simulation
+        from flrsp.experiments.runtime.dispatch import engine
+        from flrsp.experiments.runtime.workers import Workers
 
     started = engine()
     try:
@@ -40,11 +41,12 @@ def _simulate(grid: InMemoryGrid, context: Context) -> None:
 
 
 def _serve_supernodes(grid: Grid, context: Context) -> None:
-    from flrsp.experiments.run.run_config import open_run
-    from flrsp.experiments.run.serving import serve_run
-    from flrsp.experiments.runtime.flower_pauses import retry_pulls_sooner
-    from flrsp.storage.server_folder import ServerFolder
-    from flrsp.strategies.roster import count_nodes
+    with importing_quickly():
+        from flrsp.experiments.run.run_config import open_run
+        from flrsp.experiments.run.serving import serve_run
+        from flrsp.experiments.runtime.flower_pauses import retry_pulls_sooner
+        from flrsp.storage.server_folder import ServerFolder
+        from flrsp.strategies.roster import count_nodes
 
     retry_pulls_sooner()
     run, prepared = open_run(context.run_config, context.run_id, lambda: count_nodes(grid))

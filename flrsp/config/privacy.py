@@ -32,25 +32,30 @@ class Mechanism:
         return self.noise_multiplier, self.sample_rate, self.steps * rounds
 
 
-@lru_cache(maxsize=1024)
 def mechanism(settings: Training, images: int) -> Mechanism:
-    from opacus.accountants.utils import get_noise_multiplier
-
     assert settings.dp_epsilon is not None
     rate, steps = min(1.0, settings.batch_size / images), settings.steps(images)
+    noise = _noise(settings.dp_epsilon, settings.dp_delta, rate, steps * settings.rounds)
+    return Mechanism(noise, rate, steps)
+
+
+@lru_cache(maxsize=1024)
+def _noise(budget: float, delta: float, rate: float, steps: int) -> float:
+    """The search takes seconds."""
+    from opacus.accountants.utils import get_noise_multiplier
+
     try:
         with warnings.catch_warnings(action="ignore"):  # about orders, at noise it only tries
-            noise = get_noise_multiplier(
-                target_epsilon=settings.dp_epsilon,
-                target_delta=settings.dp_delta,
+            return get_noise_multiplier(
+                target_epsilon=budget,
+                target_delta=delta,
                 sample_rate=rate,
-                steps=steps * settings.rounds,
-                epsilon_tolerance=settings.dp_epsilon * TOLERANCE,
+                steps=steps,
+                epsilon_tolerance=budget * TOLERANCE,
                 alphas=ORDERS,
             )
     except ValueError as error:
-        raise BadInputError(f"dp-epsilon={settings.dp_epsilon} is too small to meet.") from error
-    return Mechanism(noise, rate, steps)
+        raise BadInputError(f"dp-epsilon={budget} is too small to meet.") from error
 
 
 def epsilon(history: list[Spending], delta: float) -> float:

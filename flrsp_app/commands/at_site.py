@@ -8,6 +8,7 @@ import typer
 
 from flrsp.config.files import read_words
 from flrsp.errors import BadInputError, RefusalError
+from flrsp.memory import importing_quickly
 from flrsp.storage.files import require_unused
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.site_folder import SiteFolder
@@ -82,7 +83,8 @@ def open_run(
     if set(typed) - {"model"}:
         raise BadInputError("Only model= can be given here.")
     require_unused(out)
-    from flrsp.experiments.run.opening import open_sealed
+    with importing_quickly():
+        from flrsp.experiments.run.opening import open_sealed
 
     say(open_sealed(RunFolder(run), secret, out, list(typed.values())))
     say(f"Model: {out.resolve() / 'model.safetensors'}")

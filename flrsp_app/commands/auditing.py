@@ -8,6 +8,7 @@ import typer
 from flrsp.config.files import read_words
 from flrsp.config.site import Site
 from flrsp.experiments.audit.options import AuditOptions
+from flrsp.memory import importing_quickly
 from flrsp.storage.run_folder import RunFolder
 from flrsp.storage.site_folder import SiteFolder
 from flrsp_app.commands.arguments import Out, Run, Words, read_settings
@@ -50,7 +51,8 @@ def audit(
     from flrsp.experiments.audit.saved import require_free
 
     require_free(out)
-    from flrsp.experiments.audit.runs import audit_run
+    with importing_quickly():
+        from flrsp.experiments.audit.runs import audit_run
 
     typed = read_words(words or [])
     with progress_bar("Auditing") as show:
@@ -75,9 +77,10 @@ def check(
     from flrsp.experiments.audit.saved import require_free
 
     require_free(out)
-    from flrsp.clients.site.approval import waiting_job
-    from flrsp.experiments.audit.check import check_update
-    from flrsp.experiments.audit.site_check import check_site, settings_of
+    with importing_quickly():
+        from flrsp.clients.site.approval import waiting_job
+        from flrsp.experiments.audit.check import check_update
+        from flrsp.experiments.audit.site_check import check_site, settings_of
 
     folder = Path(settings.dataset)
     is_named = not folder.is_absolute() or folder.is_file()

@@ -9,6 +9,7 @@ from flrsp.config.files import read_words
 from flrsp.errors import FlrspError
 from flrsp.experiments.runtime.cluster import require_cluster
 from flrsp.experiments.study.grid import read_study
+from flrsp.memory import importing_quickly
 from flrsp_app.commands.arguments import Ray
 from flrsp_app.console import progress_bar, say
 
@@ -27,7 +28,8 @@ def study(
     cells = read_study(name, read_words(words or []), part or [])
     if ray:
         require_cluster(ray)
-    from flrsp.experiments.study.runner import run_study
+    with importing_quickly():
+        from flrsp.experiments.study.runner import run_study
 
     with progress_bar("Starting") as show:
         failures = run_study(cells, out.expanduser().resolve(), jobs, show, ray)

@@ -56,7 +56,8 @@ def resume(
     folder = RunFolder(run.expanduser().resolve())
     settings = folder.settings()
     if words:
-        from flrsp.experiments.run.lengthening import lengthen
+        with importing_quickly():
+            from flrsp.experiments.run.lengthening import lengthen
 
         with folder.exclusive():
             lengthen(folder, read_words(words))

@@ -10,6 +10,7 @@ import typer
 from flrsp.config.files import anchored, read_words
 from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError, FlrspError
+from flrsp.memory import importing_quickly
 from flrsp.model.names import usual_side
 from flrsp.plugins import anchor_plugin
 from flrsp.storage.files import cache_folder, require_unused, writing
@@ -78,8 +79,9 @@ def predict(
     if out.exists():
         raise BadInputError(f"{out} exists. Choose another file.")
     typed = Settings.parse({"pixel-range": pixel_range}).pixel_range
-    from flrsp.experiments.run import predicting
-    from flrsp.tensors import pick_device
+    with importing_quickly():
+        from flrsp.experiments.run import predicting
+        from flrsp.tensors import pick_device
 
     files, trained = predicting.files_among(paths), _open(run, best, model)
     if typed:
@@ -112,7 +114,8 @@ def export(
 ) -> None:
     """Write the model with its preprocessing and class names, for timm or for ONNX Runtime."""
     require_unused(out)
-    from flrsp.experiments.run.exporting import export_onnx, export_timm
+    with importing_quickly():
+        from flrsp.experiments.run.exporting import export_onnx, export_timm
 
     trained = _open(run, best, model)
     if kind == Format.TIMM:

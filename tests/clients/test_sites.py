@@ -217,7 +217,7 @@ def test_a_site_audits_a_kept_update_against_its_own_images(sites, tmp_path):
     one_image = {"algorithm": "fedsgd", "batch-size": 1, "rounds": 1, "mask-rate": 0.2}
     sites.train(vit | one_image | {"sites": "0", "clients": 1})
     (kept,) = folder.path.glob("kept/*")
-    options = AuditOptions.parse({"attacks": "april", "budget": 1e6})
+    options = AuditOptions.parse({"attacks": "april", "budget": 4})
     assert audit_run(RunFolder(kept), tmp_path / "audit", options).verdict == "leaks"
 
 

@@ -222,8 +222,9 @@ def test_the_truth_of_a_large_update_is_small_and_still_recognised(tmp_path, mon
 
 def test_the_command_exits_3_on_a_leak_and_2_without_captures(tmp_path):
     one_image = {"algorithm": "fedsgd", "batch-size": 1, "clients": 1, "rounds": 1, "mask-rate": 0}
-    vit = {"model": "vit_tiny_patch16_224", "image-size": 96, "capture-rounds": 1}
-    run = train(tmp_path / "run", one_image | vit)
-    output = flrsp("audit", run.path, "--attack", "april", "--out", tmp_path / "audit", code=3)
+    vit = {"model": "vit_tiny_patch16_224", "image-size": 96, "model-args": "depth=2"}
+    run = train(tmp_path / "run", one_image | vit | {"capture-rounds": 1})
+    options = ["--attack", "april", "--budget", 4, "--out", tmp_path / "audit"]
+    output = flrsp("audit", run.path, *options, code=3)
     assert str(tmp_path / "audit/report.html") in output
     assert "no captures" in flrsp("audit", tmp_path, "--out", tmp_path / "other", code=2)

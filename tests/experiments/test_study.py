@@ -1,4 +1,6 @@
 import csv
+import json
+import shutil
 
 import pytest
 
@@ -6,22 +8,22 @@ from flrsp.config.settings import Settings
 from flrsp.errors import BadInputError
 from flrsp.experiments.study.grid import PRESETS, read_study
 from flrsp.experiments.study.identity import cell_id
-from tests.support.processes import flrsp
+from tests.support.processes import PLUGINS, flrsp
 
 STUDY = """
-[settings]
-model = "vit_tiny_patch16_224"
-image-size = 48
-algorithm = "fedsgd"
-batch-size = 1
-clients = 1
-rounds = 1
-max-test = 8
-[audit]
-attacks = "april"
-budget = 6
-[grid]
-variant = [{ name = "=1+1", mask-rate = 0 }, { name = "<b>x</b>", frozen = "no_such_tensor" }]
+settings = { algorithm = "fedsgd", batch-size = 1, clients = 1, rounds = 1, max-test = 8 }
+
+[[part]]
+name = "vit"
+settings = { model = "vit_tiny_patch16_224", model-args = "depth=2", image-size = 48 }
+audit = { attacks = "april", budget = 6 }
+grid.variant = [{ name = "=1+1", mask-rate = 0 }, { name = "<b>x</b>", frozen = "no_such_tensor" }]
+
+[[part]]
+name = "plug-ins"
+settings = { model = "plugins/resnet20.py:resnet20", model-args = { width = 4 } }
+audit = { attacks = ["plugins/leakage.py:DeepLeakage"], budget = 2 }
+grid.own = [{ name = "a", defence = "plugins/signs.py:signs", top-k = 0.5, bits = 8, noise = 0.1 }]
 """
 
 
@@ -87,21 +89,36 @@ def test_an_edited_plugin_makes_a_new_cell(tmp_path):
     assert len(ids) == 2
 
 
+@pytest.fixture(scope="module")
+def studied(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    shutil.copytree(PLUGINS, folder / "plugins")
+    (folder / "study.toml").write_text(STUDY)
+    output = flrsp("study", folder / "study.toml", "--out", folder / "out", code=1)
+    assert "no_such_tensor" in output
+    with (folder / "out/results.csv").open() as file:
+        return folder, list(csv.DictReader(file))
+
+
 @pytest.mark.flower
-def test_a_study_survives_a_failed_cell_and_skips_finished_ones(tmp_path):
-    (tmp_path / "study.toml").write_text(STUDY)
-    command = ["study", tmp_path / "study.toml", "--out", tmp_path / "out"]
-    assert "no_such_tensor" in flrsp(*command, code=1)
-    with (tmp_path / "out/results.csv").open() as file:
-        good, bad = csv.DictReader(file)
+def test_a_study_runs_and_audits_with_all_three_examples(studied):
+    folder, (*_, row) = studied
+    audit = json.loads((folder / "out/cells" / row["id"] / "audit/audit.json").read_text())
+    assert [result["attack"] for result in audit["results"]] == ["deep-leakage"]
+
+
+@pytest.mark.flower
+def test_a_study_survives_a_failed_cell_and_skips_finished_ones(studied):
+    folder, (good, bad, _) = studied
     assert (good["status"], good["verdict"], bad["status"]) == ("done", "leaks", "failed")
     assert 0 <= float(good["accuracy"]) <= 1
-    page = (tmp_path / "out/report.html").read_text()
+    page = (folder / "out/report.html").read_text()
     assert "&lt;b&gt;x" in page
     assert "Accuracy against leakage" in page
-    finished = tmp_path / "out/cells" / good["id"] / "audit/audit.json"
+    finished = folder / "out/cells" / good["id"] / "audit/audit.json"
     written = finished.stat().st_mtime_ns
-    (tmp_path / "study.toml").write_text("name = '=1+1'\n" + STUDY)
-    flrsp(*command, code=1)
+    failing = ', { name = "<b>x</b>", frozen = "no_such_tensor" }'
+    (folder / "study.toml").write_text(STUDY.replace('"vit"', '"=1+1"').replace(failing, ""))
+    flrsp("study", folder / "study.toml", "--out", folder / "out")
     assert finished.stat().st_mtime_ns == written
-    assert "\n'=1+1," in (tmp_path / "out/results.csv").read_text()
+    assert "\n'=1+1," in (folder / "out/results.csv").read_text()

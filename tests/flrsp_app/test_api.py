@@ -21,7 +21,7 @@ from flrsp.storage.run_folder import RunFolder
 from flrsp.updates import wire
 from flrsp_app.api import Flrsp, FlrspMod, Tap
 from tests.support.other_apps import DESCRIBED, client_app, federate, mod, write_photos
-from tests.support.processes import ROOT, flrsp
+from tests.support.processes import PATIENCE, ROOT, flrsp
 from tests.support.updates import capture_of, photos, strided
 
 EXAMPLE = ROOT / "examples/cnn"
@@ -117,7 +117,7 @@ def test_the_example_trains_and_is_audited(tmp_path):
     with private_superlink({}) as link:
         run_id = link.submit(EXAMPLE, {"folder": str(tmp_path)}, "num-supernodes=5")
         with link.following(run_id) as follower:
-            follower.wait(200)
+            follower.wait(PATIENCE)
         assert (tmp_path / "model.safetensors").exists(), link.log.read_text()
     first = read_broadcast(tmp_path / "captures/round-00001")
     trained = load_file(tmp_path / "model.safetensors")["0.weight"].numpy()

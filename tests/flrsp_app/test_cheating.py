@@ -9,7 +9,7 @@ from flrsp.experiments.deployment.server import running_server
 from flrsp.experiments.runtime.bundle import stage_app
 from flrsp.storage.server_folder import ServerFolder
 from tests.support.deployment import NEEDS_PROCESSES, deploy, running, serving
-from tests.support.processes import ROOT
+from tests.support.processes import PATIENCE, ROOT
 from tests.support.sites import equip, set_policy
 
 pytestmark = NEEDS_PROCESSES
@@ -41,7 +41,7 @@ def got(kit):
         (app / "cheat.py").write_text("import tests.support.cheating_server as it\napp = it.app\n")
         (app / "thief.py").write_text(f"open({str(kit / 'marker')!r}, 'w')\napp = None\n")
         with link.following(link.submit(app, table["config"])) as follower:
-            follower.wait(380)
+            follower.wait(PATIENCE)
         assert out.exists(), link.log.read_text()
     return json.loads(out.read_text())
 

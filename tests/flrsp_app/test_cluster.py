@@ -9,18 +9,8 @@ from flrsp.experiments.runtime.processes import free_port
 from flrsp.storage.run_folder import RunFolder
 from tests.support.clusters import loopback_cluster
 from tests.support.federations import assert_same_model, train, truth_of
+from tests.support.gate import Gate
 from tests.support.processes import finish, flrsp, rounds_done, start, wait_until, words
-
-DEFENCE = """
-import time
-from pathlib import Path
-
-def halve(draft, generator):
-    metrics, go_on = Path({folder!r}, "there/metrics.jsonl"), Path({folder!r}, "go-on")
-    while metrics.exists() and metrics.read_text().count("\\n") >= 2 and not go_on.exists():
-        time.sleep(0.05)
-    return draft.with_trained(draft.trained / 2)
-"""
 
 
 @pytest.mark.parametrize(
@@ -35,21 +25,17 @@ def test_a_wrong_address_is_refused_and_nothing_is_written(tmp_path, address, me
 
 @pytest.mark.flower
 def test_a_cluster_gives_the_model_and_the_truth_of_one_machine_and_survives_a_node(tmp_path):
-    (tmp_path / "own.py").write_text(DEFENCE.format(folder=str(tmp_path)))
-    job = {
-        "rounds": 4,
-        "capture-rounds": "1,4",
-        "defence": f"{tmp_path}/own.py:halve",
-        "threads": 1,
-    }
-    here, there = train(tmp_path / "here", job), RunFolder(tmp_path / "there")
+    there = RunFolder(tmp_path / "there")
+    gate, job = Gate(there, rounds=[2]), {"rounds": 4, "capture-rounds": "1,4", "threads": 1}
+    here = train(tmp_path / "here", job | {"defence": Gate(RunFolder(tmp_path / "here")).defence})
+    job |= {"defence": gate.defence}
     with loopback_cluster() as (address, lose_a_node), ExitStack() as cleanup:
         process = start("run", *words(job), "--ray", address, "--out", there.path)
         cleanup.callback(process.kill)
         wait_until(lambda: rounds_done(there) >= 2)
         finished = there.metrics()[0]
         lose_a_node()
-        (tmp_path / "go-on").touch()
+        gate.open(2)
         finish(process)
     assert "A simulation worker died" in there.log.read_text()
     assert there.metrics()[0][: len(finished)] == finished

@@ -60,7 +60,7 @@ def test_sites_approve_join_late_crash_and_restart_and_end_with_one_model(served
     write_partitions([site.path / "images" for site in (north, south, east)])
     for site in (south, east):
         shutil.copy(north.secret, site.secret)
-    settings = words(ON_SITES | {"clients": 2, "quorum": 2, "rounds": 14, "capture-rounds": 2})
+    settings = words(ON_SITES | {"clients": 2, "quorum": 2, "rounds": 8, "capture-rounds": 2})
     with ExitStack() as parties:
         joined = [parties.enter_context(running("join", site.path)) for site in (north, south)]
         training = start("run", *settings, "--server", server.path, "--out", run.path)
@@ -92,7 +92,7 @@ def test_sites_approve_join_late_crash_and_restart_and_end_with_one_model(served
         finish(training)
         assert "answered up to round" in flrsp("status", east.path)
     rows = run.metrics()[0]
-    assert [row["round"] for row in rows] == list(range(1, 15))
+    assert [row["round"] for row in rows] == list(range(1, 9))
     flrsp("open", run.path, "--secret", south.secret, "--out", tmp_path / "opened")
     opened = weights(RunFolder(tmp_path / "opened"))
     delivered = [

@@ -4,13 +4,13 @@ from nbclient import NotebookClient
 
 from flrsp.errors import BadInputError
 from flrsp_app.notebook import audit, run, study
-from tests.support.processes import ROOT
+from tests.support.processes import PATIENCE, ROOT
 
 
 @pytest.mark.flower
 def test_the_example_notebook_runs_and_shows_tables_and_pictures(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
-    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
+    NotebookClient(notebook, timeout=PATIENCE).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [kind for output in outputs for kind in output.get("data", ())]
     assert (shown.count("text/html"), shown.count("image/png")) == (3, 2)

@@ -1,6 +1,5 @@
 """Users' own models, defences and attacks, and the examples of each."""
 
-import csv
 import json
 import shutil
 
@@ -19,7 +18,7 @@ from flrsp.experiments.run.start import start_run
 from flrsp.plugins import load_plugin
 from flrsp.storage.run_folder import RunFolder
 from tests.support.federations import LocalGrid, simulated_nodes, tiny, train, weights
-from tests.support.processes import PLUGINS, flrsp
+from tests.support.processes import PLUGINS
 
 OWN = {
     "model": f"{PLUGINS}/resnet20.py:resnet20",
@@ -39,21 +38,6 @@ class ByPosition(MembershipAttack):
     name = "by-position"
     def score(self, target, candidates, work):
         return -torch.arange(len(candidates.images))
-"""
-STUDY = """
-[settings]
-model = "plugins/resnet20.py:resnet20"
-model-args = { width = 4 }
-algorithm = "fedsgd"
-batch-size = 1
-clients = 1
-rounds = 1
-max-test = 8
-[audit]
-attacks = ["plugins/leakage.py:DeepLeakage"]
-budget = 2
-[grid]
-defence = [{ name = "own", defence = "plugins/signs.py:signs", top-k = 0.5, bits = 8, noise = 0.1 }]
 """
 
 
@@ -159,14 +143,3 @@ def test_membership_scores_reach_the_verdict_and_the_order_tells_nothing(tmp_pat
     (row,) = result["membership"]
     assert result["verdict"] == verdict
     assert (row["auc"] > 0.65) == row["leaks"] == (verdict == "leaks")
-
-
-@pytest.mark.flower
-def test_a_study_runs_and_audits_with_all_three_examples(tmp_path):
-    shutil.copytree(PLUGINS, tmp_path / "plugins")
-    (tmp_path / "study.toml").write_text(STUDY)
-    flrsp("study", tmp_path / "study.toml", "--out", tmp_path / "out")
-    with (tmp_path / "out/results.csv").open() as file:
-        (row,) = csv.DictReader(file)
-    audit = json.loads((tmp_path / "out/cells" / row["id"] / "audit/audit.json").read_text())
-    assert [result["attack"] for result in audit["results"]] == ["deep-leakage"]

@@ -16,7 +16,9 @@ import pytest
 from flrsp.experiments.runtime.superlink import private_superlink
 from flrsp.storage.run_folder import RunFolder
 from tests.support.federations import TINY, assert_same_model
+from tests.support.gate import Gate
 from tests.support.processes import (
+    PATIENCE,
     ROOT,
     alive,
     finish,
@@ -27,8 +29,6 @@ from tests.support.processes import (
     words,
 )
 from tests.support.sites import write_partitions
-
-LONG = {"rounds": 10, "max-train": 900, "workers": 2}
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,8 @@ def test_the_generic_names_are_left_to_the_user(tmp_path):
 
 def test_check_audits_an_update_with_no_server(tmp_path):
     one_image = {"algorithm": "fedsgd", "batch-size": 1, "clients": 1, "mask-rate": 0}
-    vit = {"model": "vit_tiny_patch16_224", "image-size": 96}
-    options = ["--attack", "april", "--out", tmp_path]
+    vit = {"model": "vit_tiny_patch16_224", "image-size": 96, "model-args": "depth=2"}
+    options = ["--attack", "april", "--budget", 4, "--out", tmp_path]
     assert "Verdict: leaks" in flrsp("check", *words(one_image | vit), *options, code=3)
     (result, *_) = json.loads((tmp_path / "audit.json").read_text())["results"]
     assert (result["round"], result["images"], result["leaks"]) == (1, 1, True)
@@ -111,31 +111,50 @@ def test_check_makes_the_update_that_a_site_would_and_tells_of_its_floor(tmp_pat
     assert "input 160 px" in (tmp_path / "out/report.html").read_text()
 
 
+def start_from_a_wheel(folder, *arguments):
+    """In a folder that is no clone, with a temporary folder too long for a socket's path."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
+    code = "import flrsp_app.cli as cli; print(cli.__file__); cli.main()"
+    (folder / ("t" * 60)).mkdir()
+    environment = {
+        "PYTHONPATH": f"{folder / 'site'}:{sysconfig.get_path('purelib')}",
+        "TMPDIR": str(folder / ("t" * 60)),
+    }
+    return start("-c", code, *arguments, program=sys.executable, cwd=folder, env=environment)
+
+
 @pytest.mark.flower
-def test_runs_at_once_and_a_run_stopped_killed_and_short_of_a_worker_give_the_same_model(tmp_path):
+def test_a_run_stopped_killed_lengthened_and_short_of_a_worker_matches_a_wheels_beside_it(tmp_path):
     whole, broken = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "brökén run")
-    long_temp = tmp_path / ("t" * 60)
-    long_temp.mkdir()
-    unbroken = start("run", *words(LONG), "--out", whole.path, env={"TMPDIR": str(long_temp)})
-    stops = [(["run", *words(LONG), "--out"], signal.SIGINT, 1), (["resume"], signal.SIGKILL, 3)]
-    for command, stop, after_round in stops:
+    gate, job = Gate(broken, rounds=(1, 2, 3)), {"schedule": "constant", "threads": 1}
+    straight = job | {"rounds": 5, "workers": 2, "defence": Gate(whole).defence}
+    unbroken = start_from_a_wheel(tmp_path, "run", *words(straight), "--out", "whole")
+    first = ["run", *words(job | {"rounds": 4, "defence": gate.defence}), "--out"]
+    for after_round, command, stop in ((1, first, signal.SIGINT), (2, ["resume"], signal.SIGKILL)):
         process = start(*command, broken.path)
-        wait_until(lambda r=after_round: rounds_done(broken) >= r)
+        wait_until(lambda r=after_round: rounds_done(broken) == r)
         family = psutil.Process(process.pid).children(recursive=True)
         assert any("raylet" in member.name() for member in family)
         process.send_signal(stop)
         finish(process, 130 if stop == signal.SIGINT else -signal.SIGKILL)
-        wait_until(lambda f=family: not any(map(alive, f)), 10)
+        wait_until(lambda f=family: not any(map(alive, f)))
         assert not broken.report.exists()
-    process, done = start("resume", broken.path), rounds_done(broken)
-    wait_until(lambda: rounds_done(broken) > done)
+        gate.open(after_round)
+    process = start("resume", broken.path, "rounds=5")
+    wait_until(lambda: rounds_done(broken) == 3)
     family = psutil.Process(process.pid).children(recursive=True)
     next(member for member in family if "ClientApp" in member.name()).kill()
-    finish(process)
-    assert str(whole.report) in finish(unbroken)
+    gate.open(3)
+    assert "10 classes" in finish(process)
+    assert "A simulation worker died" in broken.log.read_text()
+    output = finish(unbroken)
+    assert Path(output.splitlines()[0]).is_relative_to(tmp_path / "site")
+    assert ("whole/report.html" in output, whole.report.exists()) == (True, True)
     assert_same_model(whole, broken)
     assert [(row["round"], row["clients"]) for row in broken.metrics()[0]] == [
-        (number, 3) for number in range(1, LONG["rounds"] + 1)
+        (number, 3) for number in range(1, 6)
     ]
 
 
@@ -153,19 +172,6 @@ def test_plain_flwr_run_in_the_repository(tmp_path):
         with link.following(
             link.submit(ROOT, config | {"out": str(tmp_path)}, "verbose=false")
         ) as log:
-            log.wait(200)
+            log.wait(PATIENCE)
         assert run.report.exists(), link.log.read_text()
     assert [row["clients"] for row in run.metrics()[0]] == [2, 2]
-
-
-@pytest.mark.flower
-def test_a_wheel_runs_from_an_unrelated_folder(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    code = "import flrsp_app.cli as cli; print(cli.__file__); cli.main()"
-    path = {"PYTHONPATH": f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"}
-    arguments = ["-c", code, "run", *words(), "--out", "run"]
-    output = flrsp(*arguments, program=sys.executable, cwd=tmp_path, env=path)
-    assert Path(output.splitlines()[0]).is_relative_to(tmp_path / "site")
-    assert (tmp_path / "run/report.html").exists()

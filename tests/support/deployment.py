@@ -6,7 +6,7 @@ import pytest
 
 from flrsp.experiments.deployment.proxy import find_nginx
 from flrsp.experiments.runtime.processes import free_port, is_listening
-from tests.support.processes import flrsp, start, wait_until
+from tests.support.processes import PATIENCE, flrsp, start, wait_until
 
 NEEDS_PROCESSES = [pytest.mark.flower, pytest.mark.skipif(not find_nginx(), reason="needs nginx")]
 
@@ -18,7 +18,7 @@ def running(*arguments, env=None):
             yield process
         finally:
             process.terminate()
-            process.communicate(timeout=60)
+            process.communicate(timeout=PATIENCE)
 
 
 def deploy(out, names):

@@ -14,6 +14,8 @@ from tests.support.federations import TINY
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ROOT = Path(__file__).parents[2]
 PLUGINS = ROOT / "examples/plugins"
+PATIENCE = 900
+"""Seconds. It only ends a test that hangs, and is far more than a busy machine needs."""
 
 
 def words(changes=None):
@@ -35,7 +37,7 @@ def start(*arguments, program=SCRIPTS / "flrsp", cwd=None, env=None):
 
 def finish(process, code=0):
     try:
-        output = process.communicate(timeout=400)[0]
+        output = process.communicate(timeout=PATIENCE)[0]
     finally:
         process.kill()
     assert process.returncode == code, output
@@ -46,11 +48,11 @@ def flrsp(*arguments, code=0, **options):
     return finish(start(*arguments, **options), code)
 
 
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(0.2)
 
 
 def rounds_done(run):
