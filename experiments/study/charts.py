@@ -19,17 +19,33 @@ MARKERS = "os^"
 INCHES_A_NAME = 0.19
 WIDEST_LINEAR = 30
 """Of the largest upload over the smallest. Beyond it, a linear axis hides the small ones."""
+ALGORITHMS = {"fedsgd": "FedSGD", "fedavg": "FedAvg"}
 ACCURACY, UPLOAD = "test accuracy (%)", "one upload (MB)"
 
 
 def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
     """Each with a name for its files."""
-    trained = [line for line in lines if line.column("accuracy")][:MOST_NAMED]
-    audited = [line for line in lines if line.column("ssim")][:MOST_NAMED]
-    if trained:
-        yield "accuracy", _curves(trained)
-    if audited:
+    by_algorithm = defaultdict(list)  # a round of FedSGD is one step, and one of FedAvg many
+    for line in lines:
+        by_algorithm[line.seeds[0].folder.cell.settings.algorithm].append(line)
+    for algorithm, own in by_algorithm.items():
+        for kind, figure in _of_accuracy(own):
+            if len(by_algorithm) == 1:
+                yield kind, figure
+            else:
+                title = f"{ALGORITHMS[algorithm]}. {figure.axes[0].get_title('left')}"
+                figure.axes[0].set_title(title, loc="left", fontsize=10)
+                yield f"{kind}-{algorithm}", figure
+    if audited := [line for line in lines if line.column("ssim")][:MOST_NAMED]:
         yield "leakage", _leakage(audited)
+
+
+def _of_accuracy(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
+    trained = [line for line in lines if line.column("accuracy")][:MOST_NAMED]
+    if any(len(series(seed.metrics, "accuracy")[0]) > 1 for line in trained for seed in line.seeds):
+        yield "accuracy", _curves(trained)
+    elif trained:
+        yield "accuracy", _last_accuracies(trained)
     if both := [line for line in trained if line.column("ssim") or _is_sealed(line)]:
         yield "trade-off", _trade_off(both)
     elif len({line.figures["bytes_an_upload"] for line in trained}) > 1:
@@ -40,7 +56,8 @@ def charts_of(lines: list[Line]) -> Iterator[tuple[str, Figure]]:
 
 
 def _curves(lines: list[Line]) -> Figure:
-    figure, axes = blank_chart("Test accuracy (%): mean and range of seeds", "round")
+    figure, axes = blank_chart("Mean and range of the seeds", "round")
+    axes.set(ylabel=ACCURACY)
     for number, line in enumerate(lines):
         by_round = defaultdict(list)
         for seed in line.seeds:
@@ -51,6 +68,14 @@ def _curves(lines: list[Line]) -> Figure:
         axes.fill_between(rounds, low, high, color=f"C{number}", alpha=0.15, linewidth=0)
         axes.plot(rounds, middle, color=f"C{number}", marker=_marker(number), markersize=3)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return _with_names(figure, axes, lines)
+
+
+def _last_accuracies(lines: list[Line]) -> Figure:
+    """For runs that were scored only once, and so have no curve."""
+    figure, axes = blank_chart("Mean and range of the seeds", "")
+    _accuracy_against(axes, lines, list(range(len(lines))))
+    axes.set(ylabel=ACCURACY, xticks=[], xlim=(-0.5, len(lines) - 0.5))
     return _with_names(figure, axes, lines)
 
 

@@ -11,7 +11,7 @@ from flrsp.experiments.pages.page import chart_source, picture, save_chart, writ
 from flrsp.experiments.study.charts import charts_of
 from flrsp.experiments.study.results import Outcome
 from flrsp.experiments.study.summary import Line
-from flrsp.experiments.study.tables import accuracy_of, table_of, write_latex
+from flrsp.experiments.study.tables import accuracy_of, difference_of, table_of, write_latex
 from flrsp.storage.files import writing
 
 TEMPLATE = Path(__file__).with_suffix(".html")
@@ -66,7 +66,9 @@ def finding_of(lines: list[Line]) -> str:
     sentences = []
     trained = [line for line in lines if line.column("accuracy")]
     trained.sort(key=lambda line: line.figures["accuracy"])
-    if len(trained) > 1:
+    if compared := [line for line in trained if line.figures["difference_margin"] is not None]:
+        sentences.append(_against_the_baseline(compared))
+    elif len(trained) > 1:
         worst, best = (f"{accuracy_of(line)}% ({line.name})" for line in (trained[0], trained[-1]))
         sentences.append(f"Accuracy runs from {worst} to {best}.")
     elif trained:
@@ -76,6 +78,24 @@ def finding_of(lines: list[Line]) -> str:
     if edges := sum(line.at_edge for line in lines):
         sentences.append(f"In {edges} of the rows the best tuning is at the edge of its axis.")
     return " ".join(sentences) or "No cell has finished."
+
+
+def _against_the_baseline(lines: list[Line]) -> str:
+    """A row differs if the interval of its difference leaves out 0."""
+    clauses = []
+    for sign, word in ((-1, "lower"), (1, "higher")):
+        differing = [
+            line
+            for line in lines
+            if sign * line.figures["difference"] > line.figures["difference_margin"]
+        ]
+        if differing:
+            most = max(differing, key=lambda line: abs(line.figures["difference"]))
+            clauses.append(
+                f"{word} than the baseline in {len(differing)} of {len(lines)} rows "
+                f"(furthest: {most.name}, {difference_of(most)} points)"
+            )
+    return f"Accuracy is {', and '.join(clauses) or 'not measurably different from the baseline'}."
 
 
 def _audit_finding(lines: list[Line]) -> str:

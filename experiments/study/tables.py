@@ -33,6 +33,10 @@ def accuracy_of(line: Line) -> str:
     return _in_percent(line, "accuracy", ".1f")
 
 
+def difference_of(line: Line) -> str:
+    return _in_percent(line, "difference", "+.1f")
+
+
 def _in_percent(line: Line, key: str, style: str) -> str:
     value, margin = line.figures[key], line.figures[f"{key}_margin"]
     if value is None:
@@ -48,7 +52,7 @@ def _row(line: Line) -> dict[str, str]:
         **({f"Best {axis}": line.tuned + (" (edge)" if line.at_edge else "")} if axis else {}),
         "Seeds": f"{figures['seeds']} of {len(line.seeds)}",
         "Accuracy (%)": accuracy_of(line),
-        "Difference": _in_percent(line, "difference", "+.1f"),
+        "Difference": difference_of(line),
         "Upload (MB)": f"{size / 1e6:.3g}" if size else "",
         "Pictures": f"{figures['pictures_recognised']} of {attacked}" if attacked else "",
         **{h: "" if figures[k] is None else f"{figures[k]:.2f}" for h, k in TWO_DECIMALS.items()},

@@ -9,8 +9,9 @@ import pytest
 
 from flrsp.experiments.study.agenda import Agenda
 from flrsp.experiments.study.cell import CellFolder
+from flrsp.experiments.study.charts import charts_of
 from flrsp.experiments.study.grid import read_study
-from flrsp.experiments.study.report import write_study_report
+from flrsp.experiments.study.report import finding_of, write_study_report
 from flrsp.experiments.study.results import Outcome
 from flrsp.experiments.study.summary import summarise, write_summary
 from flrsp.experiments.study.tuning import Row
@@ -102,11 +103,37 @@ def test_the_agenda_runs_each_needed_cell_once_and_finishes_a_row_first(outcomes
     assert len(agenda.needed) == len(ran)
 
 
+def test_the_finding_counts_only_differences_beyond_their_interval(outcomes):
+    (plain, masked), *_ = summarise(outcomes).values()
+    assert "+20.0 ± 0.0 points" in finding_of([plain, masked])
+    plain.figures["difference_margin"] = 0.21
+    assert "not measurably different" in finding_of([plain, masked])
+    plain.figures["difference_margin"] = None
+    assert "Accuracy runs from 51.0 ± 2.5% (masked)" in finding_of([plain, masked])
+
+
+def test_each_algorithm_has_its_own_figure_and_one_score_still_shows_its_range(tmp_path):
+    (tmp_path / "study.toml").write_text("seeds = [0, 1]\ngrid.algorithm = ['fedsgd', 'fedavg']")
+    outcomes = []
+    for cell in read_study(str(tmp_path / "study.toml"), {}):
+        rounds = [1, 2] if cell.settings.algorithm == "fedsgd" else [1]
+        row = {"seconds": 1, "clients": 1, "upload_bytes": 1, "accuracy": cell.settings.seed / 2}
+        folder = CellFolder(cell, tmp_path)
+        folder.run.path.mkdir(parents=True)
+        folder.run.report.touch()
+        outcomes.append(Outcome(folder, [row | {"round": number} for number in rounds], None))
+    charts = dict(charts_of(*summarise(outcomes).values()))
+    assert list(charts) == ["accuracy-fedsgd", "accuracy-fedavg"]
+    curve, once = (figure.axes[0] for figure in charts.values())
+    assert curve.lines[0].get_xydata().tolist() == [[1, 25], [2, 25]]
+    assert once.collections[0].get_segments()[0][:, 1].tolist() == [0, 50]
+
+
 def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
     write_study_report(outcomes, summarise(outcomes), tmp_path)
     figures = sorted(file.name for file in (tmp_path / "figures").iterdir())
     assert figures == [f"a-b-{k}.{s}" for k in ("accuracy", "upload") for s in ("pdf", "png")]
-    assert "Accuracy runs from 51.0 ± 2.5% (masked)" in (tmp_path / "report.html").read_text()
+    assert "higher than the baseline in 1 of 1 rows" in (tmp_path / "report.html").read_text()
     table = (tmp_path / "tables/a-b.tex").read_text()
     assert r"{[}x{]} \$\textbackslash{}input\{a\}\_\% & 2 & 3 of 3 & 71.0 $\pm$ 2.5" in table
 
