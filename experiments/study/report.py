@@ -81,21 +81,17 @@ def finding_of(lines: list[Line]) -> str:
 
 
 def _against_the_baseline(lines: list[Line]) -> str:
-    """A row differs if the interval of its difference leaves out 0."""
-    clauses = []
-    for sign, word in ((-1, "lower"), (1, "higher")):
-        differing = [
-            line
-            for line in lines
-            if sign * line.figures["difference"] > line.figures["difference_margin"]
-        ]
-        if differing:
-            most = max(differing, key=lambda line: abs(line.figures["difference"]))
-            clauses.append(
-                f"{word} than the baseline in {len(differing)} of {len(lines)} rows "
-                f"(furthest: {most.name}, {difference_of(most)} points)"
-            )
-    return f"Accuracy is {', and '.join(clauses) or 'not measurably different from the baseline'}."
+    lines = sorted(lines, key=lambda line: line.figures["difference"])
+    lowest, highest = (f"{difference_of(line)} ({line.name})" for line in (lines[0], lines[-1]))
+    if len(lines) == 1:
+        return f"Against the baseline, accuracy in points is {lowest}."
+    clear = sum(
+        abs(line.figures["difference"]) > line.figures["difference_margin"] for line in lines
+    )
+    return (
+        f"Against the baseline, accuracy in points runs from {lowest} to {highest}. "
+        f"{clear} of {len(lines)} differences exceed their interval."
+    )
 
 
 def _audit_finding(lines: list[Line]) -> str:

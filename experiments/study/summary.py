@@ -1,5 +1,6 @@
 """A study's results with the seeds taken together: one line for each place in a part's grid."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from flrsp.storage.sheets import write_sheet
 
 CONFIDENCE = 0.95
 MEDIANS = ("epsilon", "ssim", "ssim_mask_blind", "best_stranger_ssim", "membership_auc")
+BARE_VALUE = re.compile(r"[\d.e+-]+|True|False")
+"""A label that means nothing without its axis."""
 
 
 @dataclass
@@ -29,7 +32,11 @@ class Line:
 
     @property
     def name(self) -> str:
-        return ", ".join(self.labels.values()) or self.seeds[0].folder.cell.part
+        labels = [
+            f"{axis}={label}" if BARE_VALUE.fullmatch(label) else label
+            for axis, label in self.labels.items()
+        ]
+        return ", ".join(labels) or self.seeds[0].folder.cell.part
 
     def column(self, key: str) -> list[Any]:
         return [value for seed in self.seeds if (value := seed.summary[key]) is not None]

@@ -45,18 +45,19 @@ def _in_percent(line: Line, key: str, style: str) -> str:
 
 
 def _row(line: Line) -> dict[str, str]:
+    """The results come first, where a phone shows them."""
     figures, axis = line.figures, line.seeds[0].folder.cell.tune
     size, attacked = figures["bytes_an_upload"], figures["updates_attacked"]
     return {
         **line.labels,
-        **({f"Best {axis}": line.tuned + (" (edge)" if line.at_edge else "")} if axis else {}),
-        "Seeds": f"{figures['seeds']} of {len(line.seeds)}",
         "Accuracy (%)": accuracy_of(line),
         "Difference": difference_of(line),
         "Upload (MB)": f"{size / 1e6:.3g}" if size else "",
         "Pictures": f"{figures['pictures_recognised']} of {attacked}" if attacked else "",
         **{h: "" if figures[k] is None else f"{figures[k]:.2f}" for h, k in TWO_DECIMALS.items()},
         "Verdict": figures["verdict"],
+        **({f"Best {axis}": line.tuned + (" (edge)" if line.at_edge else "")} if axis else {}),
+        "Seeds": f"{figures['seeds']} of {len(line.seeds)}",
     }
 
 

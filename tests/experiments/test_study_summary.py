@@ -3,6 +3,7 @@
 import csv
 import shutil
 import subprocess
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -103,13 +104,16 @@ def test_the_agenda_runs_each_needed_cell_once_and_finishes_a_row_first(outcomes
     assert len(agenda.needed) == len(ran)
 
 
-def test_the_finding_counts_only_differences_beyond_their_interval(outcomes):
+def test_the_finding_names_a_large_loss_even_if_its_interval_is_wide(outcomes):
     (plain, masked), *_ = summarise(outcomes).values()
-    assert "+20.0 ± 0.0 points" in finding_of([plain, masked])
-    plain.figures["difference_margin"] = 0.21
-    assert "not measurably different" in finding_of([plain, masked])
-    plain.figures["difference_margin"] = None
-    assert "Accuracy runs from 51.0 ± 2.5% (masked)" in finding_of([plain, masked])
+    unsure = replace(plain, labels={"mask-rate": "0.8"})
+    unsure.figures.update(difference=-0.13, difference_margin=0.33)
+    finding = finding_of([plain, unsure, masked])
+    assert "from -13.0 ± 33.0 (mask-rate=0.8) to +20.0 ± 0.0" in finding
+    assert "1 of 2 differences exceed" in finding
+    assert "Accuracy runs from 51.0 ± 2.5% (masked)" in finding_of(
+        [replace(plain, baseline=None), masked]
+    )
 
 
 def test_each_algorithm_has_its_own_figure_and_one_score_still_shows_its_range(tmp_path):
@@ -133,9 +137,10 @@ def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
     write_study_report(outcomes, summarise(outcomes), tmp_path)
     figures = sorted(file.name for file in (tmp_path / "figures").iterdir())
     assert figures == [f"a-b-{k}.{s}" for k in ("accuracy", "upload") for s in ("pdf", "png")]
-    assert "higher than the baseline in 1 of 1 rows" in (tmp_path / "report.html").read_text()
+    assert "in points is +20.0 ± 0.0" in (tmp_path / "report.html").read_text()
     table = (tmp_path / "tables/a-b.tex").read_text()
-    assert r"{[}x{]} \$\textbackslash{}input\{a\}\_\% & 2 & 3 of 3 & 71.0 $\pm$ 2.5" in table
+    assert r"{[}x{]} \$\textbackslash{}input\{a\}\_\% & 71.0 $\pm$ 2.5 & +20.0" in table
+    assert "& 2 & 2 & 3 of 3" in table
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
