@@ -69,7 +69,7 @@ class Trial:
     def expect(self, what: str, holds: Callable[[Row], bool]) -> None:
         """Wait for a new round for which `holds`, and check that no earlier one has changed."""
         before = rounds_done(self.run)
-        wait_until(lambda: rounds_done(self.run) > before and holds(self.run.metrics()[0][-1]))
+        wait_until(lambda: rounds_done(self.run) > before and holds(self.run.metrics()[0][-1]), 300)
         rows = self.run.metrics()[0]
         assert rows[: len(self.seen)] == self.seen, "a finished round was lost"
         assert [row["round"] for row in rows] == list(range(1, len(rows) + 1))

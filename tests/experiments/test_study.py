@@ -117,8 +117,7 @@ def test_a_study_survives_a_failed_cell_and_skips_finished_ones(studied):
     assert "Accuracy against leakage" in page
     finished = folder / "out/cells" / good["id"] / "audit/audit.json"
     written = finished.stat().st_mtime_ns
-    failing = ', { name = "<b>x</b>", frozen = "no_such_tensor" }'
-    (folder / "study.toml").write_text(STUDY.replace('"vit"', '"=1+1"').replace(failing, ""))
-    flrsp("study", folder / "study.toml", "--out", folder / "out")
+    (folder / "study.toml").write_text(STUDY.replace('"vit"', '"=1+1"'))
+    flrsp("study", folder / "study.toml", "--out", folder / "out", code=1)
     assert finished.stat().st_mtime_ns == written
     assert "\n'=1+1," in (folder / "out/results.csv").read_text()

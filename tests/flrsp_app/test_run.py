@@ -139,7 +139,7 @@ def test_a_run_stopped_killed_lengthened_and_short_of_a_worker_matches_a_wheels_
         assert any("raylet" in member.name() for member in family)
         process.send_signal(stop)
         finish(process, 130 if stop == signal.SIGINT else -signal.SIGKILL)
-        wait_until(lambda f=family: not any(map(alive, f)))
+        wait_until(lambda f=family: not any(map(alive, f)), 10)
         assert not broken.report.exists()
         gate.open(after_round)
     process = start("resume", broken.path, "rounds=5")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from flrsp.experiments.run.lengthening import lengthen
 from flrsp.experiments.run.preparation import prepare
 from flrsp.experiments.run.trained import open_trained
 from flrsp.model.evaluation import Evaluation
+from flrsp.storage.run_folder import RunFolder
 from tests.support.datasets import put
 from tests.support.federations import assert_same_model, resume, tiny, train, weights
 from tests.support.processes import flrsp
@@ -144,6 +146,13 @@ def test_under_dp_more_rounds_need_a_budget_that_covers_them_all(tmp_path):
     lengthen(run, {"rounds": 3, "dp-epsilon": enough})
     spent = epsilon([before.spending(1), mechanism(run.settings(), 10).spending(2)], 1e-5)
     assert 2 < spent <= resume(run.path).metrics()[0][-1]["epsilon"] <= enough
+
+
+@pytest.mark.flower
+def test_the_command_lengthens_a_finished_run(run, tmp_path):
+    copy = RunFolder(shutil.copytree(run.path, tmp_path / "run"))
+    assert "2 classes: =cat, dog" in flrsp("resume", copy.path, "rounds=5")
+    assert [row["round"] for row in copy.metrics()[0]] == [1, 2, 3, 4, 5]
 
 
 def test_weights_for_other_classes_get_a_new_head(run):

@@ -111,7 +111,6 @@ def test_a_sealed_update_of_one_image_gives_every_attack_nothing(one_image):
     attacks = [a for a in ATTACKS if isinstance(a, InversionAttack) and a.name not in not_for_vits]
     attacks = [replace(a, steps=40) if hasattr(a, "steps") else a for a in attacks]
     attacks = [replace(a, restarts=0) if isinstance(a, Span) else a for a in attacks]
-    attacks = [replace(a, sharpening_steps=100) if a.name == "april" else a for a in attacks]
     values = (sealed.update.values.view(np.int32) / 2**31).astype(np.float32)
     np.testing.assert_array_equal(sealed.update.bitmap, plain.update.bitmap)
     guess = Capture(plain.sent, "0", Update(values, plain.update.bitmap, plain.update.size, 1))

@@ -48,8 +48,8 @@ def flrsp(*arguments, code=0, **options):
     return finish(start(*arguments, **options), code)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.2)
