@@ -24,13 +24,21 @@ def write_study_report(outcomes: list[Outcome], parts: dict[str, list[Line]], ou
     for name in (TABLES, FIGURES):
         with writing(out / name):
             (out / name).mkdir(exist_ok=True)
+    counted = {seed.folder.path for part in parts.values() for line in part for seed in line.seeds}
+    errors: dict[str, str] = {}
+    lost: dict[str, str] = {}
+    for folder in folders:
+        if folder.error.exists():
+            listed = errors if folder.path in counted else lost
+            listed[str(folder.cell)] = folder.error.read_text("utf-8")
     values = {
         "done": sum(folder.finished for folder in folders),
-        "total": len(folders),
+        "total": len(folders) - len(lost),
         "parts": [
             _part(name, parts[name], stem, out) for name, stem in _stems(list(parts)).items()
         ],
-        "errors": {str(f.cell): f.error.read_text("utf-8") for f in folders if f.error.exists()},
+        "errors": errors,
+        "lost": lost,
     }
     write_page(out / "report.html", f"FLRSP study: {out.name}", TEMPLATE, values)
 
@@ -83,13 +91,15 @@ def finding_of(lines: list[Line]) -> str:
 def _against_the_baseline(lines: list[Line]) -> str:
     lines = sorted(lines, key=lambda line: line.figures["difference"])
     lowest, highest = (f"{difference_of(line)} ({line.name})" for line in (lines[0], lines[-1]))
+    _, baseline = lines[0].seeds[0].folder.cell.baseline or ("", "")
+    against = f"Against the baseline ({baseline}), accuracy in points"
     if len(lines) == 1:
-        return f"Against the baseline, accuracy in points is {lowest}."
+        return f"{against} is {lowest}."
     clear = sum(
         abs(line.figures["difference"]) > line.figures["difference_margin"] for line in lines
     )
     return (
-        f"Against the baseline, accuracy in points runs from {lowest} to {highest}. "
+        f"{against} runs from {lowest} to {highest}. "
         f"{clear} of {len(lines)} differences exceed their interval."
     )
 

@@ -15,6 +15,10 @@ from flrsp.storage.documents import read_document
 from flrsp.storage.run_folder import Row
 from flrsp.storage.sheets import write_sheet
 
+BEYOND_CHANCE = 1.25
+"""Times the accuracy of guessing. With ten classes, luck on 1,000 images stays below it 99 times
+in 100."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -69,6 +73,13 @@ class Outcome:
             "pictures_recognised": len(leaking) if self.findings else None,
             "membership_auc": _middle([result.auc for result in membership]),
         }
+
+    @cached_property
+    def has_learnt(self) -> bool:
+        """Whether it does clearly better than guessing on the validation images."""
+        if (accuracy := self.summary["validation_accuracy"]) is None:
+            return False
+        return bool(accuracy > BEYOND_CHANCE / len(self.folder.run.facts().classes))
 
     def settings_used(self) -> dict[str, Any]:
         """A run records the values that were chosen for it, such as its learning rate."""

@@ -1,7 +1,8 @@
 """Searching a `tune` axis, by the same rule for every row.
 
 The first seed tries the middle of the axis and its two neighbours, and goes on outwards while the
-best point is the outermost. The other seeds run only at the best. Test accuracy has no say.
+best point is the outermost, or both ways while none has learnt anything. The other seeds run only
+at the best. Test accuracy has no say.
 """
 
 from collections import defaultdict
@@ -32,7 +33,10 @@ class Row:
             if not all(map(has_ended, trials)):
                 return trials, None
             best = max(places, key=lambda place: _on_validation(self.points[place][0]))
-            beside = [p for p in (best - 1, best + 1) if 0 <= p <= last and p not in places]
+            around = (best - 1, best + 1)
+            if not self.points[best][0].has_learnt:  # so which is best is luck
+                around = (min(places) - 1, max(places) + 1)
+            beside = [p for p in around if 0 <= p <= last and p not in places]
             if not beside:
                 return trials, best
             places += beside

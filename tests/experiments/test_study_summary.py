@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from flrsp.config.model_spec import ModelSpec
 from flrsp.experiments.study.agenda import Agenda
 from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.charts import charts_of
@@ -16,7 +17,11 @@ from flrsp.experiments.study.report import finding_of, write_study_report
 from flrsp.experiments.study.results import Outcome
 from flrsp.experiments.study.summary import summarise, write_summary
 from flrsp.experiments.study.tuning import Row
+from flrsp.storage.documents import write_document
+from flrsp.storage.run_facts import RunFacts
 
+SPEC = ModelSpec(name="resnet18", classes=10, image_size=32, mean=(0, 0, 0), std=(1, 1, 1))
+TEN_CLASSES = RunFacts(classes=tuple("0123456789"), model=SPEC, shared_values=1)
 STUDY = r"""
 name = "../a b"
 seeds = [0, 1, 2]
@@ -37,6 +42,7 @@ def outcomes(tmp_path):
         settings, folder = cell.settings, CellFolder(cell, tmp_path)
         folder.run.path.mkdir(parents=True)
         folder.run.report.touch()
+        write_document(folder.run.facts_file, TEN_CLASSES)
         row = {
             "round": 1,
             "seconds": 1,
@@ -76,17 +82,40 @@ def test_a_difference_pairs_the_seeds(outcomes):
         ([7, 6, 5, 4, None, None, None], {0, 1, 2, 3, 4}, 0),
         ([1, 1, 1, 1, 1, 1, 1], {2, 3, 4}, 3),
         ([2, 1], {0, 1}, 0),
+        ([3, 4, 2, 0.1, 0.2, 0.3, 0.4, 0.1, 0.1], {0, 1, 2, 3, 4, 5, 6}, 1),  # below 1 is chance
+        ([1, 2, None, None, None, None, None], {0, 1, 2, 3, 4, 5}, 1),
+        ([0.1, 0.1, 0.2, 0.1, 0.1], {0, 1, 2, 3, 4}, 2),
     ],
 )
 def test_the_search_walks_uphill_on_one_seed_and_then_runs_the_others(accuracies, tried, best):
-    points = [
-        [SimpleNamespace(at=(place, s), summary={"validation_accuracy": accuracy}) for s in (0, 1)]
-        for place, accuracy in enumerate(accuracies)
-    ]
+    points = []
+    for place, accuracy in enumerate(accuracies):
+        result = {"summary": {"validation_accuracy": accuracy}, "has_learnt": (accuracy or 0) >= 1}
+        points.append([SimpleNamespace(at=(place, seed), **result) for seed in (0, 1)])
     row, ran = Row({}, points), set()
     for _ in accuracies:
         ran.update([each.at for each in row.needed(lambda each: each.at in ran)])
     assert ran == {(place, 0) for place in tried} | {(best, 1)}
+
+
+@pytest.mark.parametrize(("accuracy", "learnt"), [(None, False), (0.11, False), (0.14, True)])
+def test_a_trial_has_learnt_if_it_clearly_beats_guessing(outcomes, accuracy, learnt):
+    trial = outcomes[0]
+    metrics = [trial.metrics[0] | {"validation_accuracy": accuracy}]
+    assert replace(trial, metrics=metrics).has_learnt == learnt
+
+
+def test_a_trial_that_diverged_does_not_make_a_whole_study_look_unfinished(outcomes, tmp_path):
+    trial = outcomes[0].folder
+    trial.run.report.unlink()
+    trial.error.write_text("It holds NaN.")
+    outcomes[0] = Outcome(trial, [], None)
+    write_study_report(outcomes, summarise(outcomes), tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "17 of 17 cells have finished" in page
+    assert "a further 1 failed" in page
+    assert "It holds NaN." in page
+    assert "Failed cells" not in page
 
 
 def test_the_agenda_runs_each_needed_cell_once_and_finishes_a_row_first(outcomes, monkeypatch):
@@ -137,7 +166,7 @@ def test_names_stay_text_in_paths_figures_and_latex(outcomes, tmp_path):
     write_study_report(outcomes, summarise(outcomes), tmp_path)
     figures = sorted(file.name for file in (tmp_path / "figures").iterdir())
     assert figures == [f"a-b-{k}.{s}" for k in ("accuracy", "upload") for s in ("pdf", "png")]
-    assert "in points is +20.0 ± 0.0" in (tmp_path / "report.html").read_text()
+    assert "(masked), accuracy in points is +20.0 ± 0.0" in (tmp_path / "report.html").read_text()
     table = (tmp_path / "tables/a-b.tex").read_text()
     assert r"{[}x{]} \$\textbackslash{}input\{a\}\_\% & 71.0 $\pm$ 2.5 & +20.0" in table
     assert "& 2 & 2 & 3 of 3" in table
