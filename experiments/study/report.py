@@ -10,7 +10,7 @@ from PIL import Image
 from flrsp.experiments.pages.page import chart_source, picture, save_chart, write_page
 from flrsp.experiments.study.charts import charts_of
 from flrsp.experiments.study.results import Outcome
-from flrsp.experiments.study.summary import Line
+from flrsp.experiments.study.summary import Line, counted_cells
 from flrsp.experiments.study.tables import accuracy_of, difference_of, table_of, write_latex
 from flrsp.storage.files import writing
 
@@ -24,7 +24,7 @@ def write_study_report(outcomes: list[Outcome], parts: dict[str, list[Line]], ou
     for name in (TABLES, FIGURES):
         with writing(out / name):
             (out / name).mkdir(exist_ok=True)
-    counted = {seed.folder.path for part in parts.values() for line in part for seed in line.seeds}
+    counted = counted_cells(parts)
     errors: dict[str, str] = {}
     lost: dict[str, str] = {}
     for folder in folders:

@@ -18,7 +18,7 @@ from flrsp.experiments.study.grid import Cell
 from flrsp.experiments.study.lane import Lane
 from flrsp.experiments.study.report import write_study_report
 from flrsp.experiments.study.results import Outcome, write_csv
-from flrsp.experiments.study.summary import summarise, write_summary
+from flrsp.experiments.study.summary import counted_cells, summarise, write_summary
 from flrsp.storage.documents import read_document, write_document
 from flrsp.storage.files import lock_folder, require_unused, write_text, writing
 
@@ -55,9 +55,8 @@ def run_study(
             write_csv(outcomes, out / RESULTS)
             write_summary(parts, out / SUMMARY)
             write_study_report(outcomes, parts, out)
-    counted = [seed.folder for lines in parts.values() for line in lines for seed in line.seeds]
-    failed = {folder.path: folder for folder in counted if not folder.finished}
-    return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in failed.values()]
+    failed = [folder for folder in counted_cells(parts).values() if not folder.finished]
+    return [f"{f.cell}: {f.error.read_text(encoding='utf-8')}" for f in failed]
 
 
 def _run_all(agenda: Agenda, lane: Lane, on_progress: OnProgress) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from scipy.stats import t as students_t
 
+from flrsp.experiments.study.cell import CellFolder
 from flrsp.experiments.study.results import Outcome
 from flrsp.experiments.study.tuning import Row, rows_of
 from flrsp.storage.sheets import write_sheet
@@ -82,6 +83,12 @@ def summarise(outcomes: list[Outcome]) -> dict[str, list[Line]]:
     for lines in parts.values():
         _link_baselines(lines)
     return dict(parts)
+
+
+def counted_cells(parts: dict[str, list[Line]]) -> dict[Path, CellFolder]:
+    """The cells behind the lines, and so not the tuning trials that lost."""
+    folders = [seed.folder for lines in parts.values() for line in lines for seed in line.seeds]
+    return {folder.path: folder for folder in folders}
 
 
 def _link_baselines(lines: list[Line]) -> None:
